@@ -1,0 +1,3 @@
+//! Bloomgate: a Redis-compatible server for Bloom filters and their relatives.
+
+pub mod cli;
