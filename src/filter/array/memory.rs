@@ -1,0 +1,78 @@
+//! The only `unsafe` in the crate: huge-page mappings and the prefetch hint.
+//!
+//! On a filter larger than the cache, each is worth a factor of 1.3 to 2 in lookups.
+#![allow(unsafe_code)]
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use memmap2::{MmapOptions, MmapRaw};
+
+/// From this size, faulting pages in and handing them back takes milliseconds, so a thread does it.
+const SLOW_BYTES: usize = 32 << 20;
+
+/// Zeroed words mapped straight from the kernel.
+pub struct Mapping(Arc<MmapRaw>);
+
+impl Mapping {
+    pub fn zeroed(words: usize) -> Option<Self> {
+        let map = MmapOptions::new().len(words.checked_mul(8)?).map_anon().ok()?;
+        let mapping = Self(Arc::new(map.into()));
+        #[cfg(target_os = "linux")]
+        mapping.fault_in_huge_pages();
+        Some(mapping)
+    }
+
+    /// Only hints: a kernel that refuses them gives small pages on first touch.
+    #[cfg(target_os = "linux")]
+    fn fault_in_huge_pages(&self) {
+        const STEP: usize = 4 << 20;
+        let _ = self.0.advise(memmap2::Advice::HugePage);
+        let (len, map) = (self.0.len(), Arc::downgrade(&self.0));
+        if len >= SLOW_BYTES {
+            let _ = std::thread::Builder::new().name("prefault".into()).spawn(move || {
+                (0..len).step_by(STEP).try_for_each(|at| {
+                    let advice = memmap2::Advice::PopulateWrite;
+                    map.upgrade()?.advise_range(advice, at, STEP.min(len - at)).ok()
+                })
+            });
+        }
+    }
+
+    #[inline]
+    pub fn words(&self) -> &[AtomicU64] {
+        // SAFETY: the mapping is private, page-aligned, zero-initialised, a whole number of words
+        // long and alive as long as `self`. It is only ever read or written through these atomics.
+        unsafe { std::slice::from_raw_parts(self.0.as_mut_ptr().cast(), self.0.len() / 8) }
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        if self.0.len() >= SLOW_BYTES {
+            let map = Arc::clone(&self.0);
+            // The last reference unmaps, so the thread outwaits ours. If it cannot start, we unmap.
+            let _ = std::thread::Builder::new().name("unmap".into()).spawn(move || {
+                while Arc::strong_count(&map) > 1 {
+                    std::thread::yield_now();
+                }
+            });
+        }
+    }
+}
+
+/// Asks the processor to start loading the cache line at `address`.
+#[inline(always)]
+pub fn prefetch<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults and has no effect a program can see; SSE is part of x86-64.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T0);
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch never faults and has no effect a program can see.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly));
+    }
+    let _ = address;
+}

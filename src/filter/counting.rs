@@ -1,0 +1,246 @@
+//! A counting Bloom filter: the native layout with a 4-bit counter in place of each bit.
+//!
+//! No counter that an item needs ever reaches zero. One that hits its maximum sticks there, and a
+//! delete that matches in several layers decrements none, since it cannot tell which is the item's.
+//! So that this stays rare, a repeat is counted in the layer that already matches it.
+//!
+//! A layer is full when enough counters are in use, whatever its count of adds: repeats take no
+//! room, and deletes make room again.
+
+use bytes::{Buf, BufMut};
+
+use super::array::{Array, Words};
+use super::blocked::Blocked;
+use super::chain::{Chain, Geometry, Layer};
+use super::kind::{Kind, all, positions};
+use super::{
+    AddOptions, Added, BATCH, Digest, Edit, Estimate, FilterError, Growth, Hasher, LayerSummary,
+    Summary, sizing,
+};
+
+const STUCK: u64 = 15;
+
+#[derive(Clone, Copy)]
+pub(super) struct Counters {
+    pub blocked: Blocked,
+    in_use: u64,
+    most_in_use: u64,
+}
+
+impl Geometry for Counters {
+    type Scheme = u64;
+    const CELL_BITS: u64 = 4;
+
+    fn hasher(seed: u64) -> Hasher {
+        Hasher::Seeded(seed)
+    }
+
+    fn plan(chain: &Chain<Self>, capacity: u64) -> Result<Self, FilterError> {
+        let blocked = sizing::layer(capacity, chain.error_rate, chain.scaling, chain.layers.len())?;
+        // Most of the sizing's margin, so that chance does not fill a layer below its capacity.
+        let items = capacity as f64 + 0.75 * (capacity as f64).sqrt();
+        Ok(Self {
+            blocked,
+            in_use: 0,
+            most_in_use: sizing::cells_in_use(blocked, items).ceil() as u64,
+        })
+    }
+
+    fn bytes(&self) -> usize {
+        self.blocked.bytes() * 4
+    }
+
+    fn rounds(&self) -> u32 {
+        self.blocked.rounds()
+    }
+
+    #[inline]
+    fn prefetch(&self, words: Words, digest: Digest, layer: usize, round: u32) {
+        let first = (self.blocked.block_start(digest, layer, round) / 16) as usize;
+        (0..4).for_each(|line| words.prefetch(first + line * 8));
+    }
+
+    #[inline(always)]
+    fn cells(&self, digest: Digest, layer: usize, round: u32, visit: impl FnMut(u64)) {
+        self.blocked.cells(digest, layer, round, visit);
+    }
+
+    fn estimate(&self, words: Words) -> Estimate {
+        let len = usize::from(self.blocked.block_words) * 4;
+        let nonzero = |word: u64| {
+            let pairs = word | word >> 2;
+            ((pairs | pairs >> 1) & 0x1111_1111_1111_1111).count_ones()
+        };
+        self.blocked.sample(|block| words.range(block * len, len).map(nonzero).sum())
+    }
+
+    fn summary(&self, capacity: u64, items: u64) -> LayerSummary {
+        LayerSummary { bytes: self.bytes(), ..self.blocked.summary(capacity, items) }
+    }
+
+    fn encode(&self, out: &mut Vec<u8>) {
+        self.blocked.encode(out);
+        out.put_u64_le(self.in_use);
+        out.put_u64_le(self.most_in_use);
+    }
+
+    fn decode(input: &mut &[u8]) -> Result<Self, FilterError> {
+        let blocked = Blocked::decode(input)?;
+        let (in_use, most_in_use) = (input.try_get_u64_le()?, input.try_get_u64_le()?);
+        let cells = blocked.bytes() as u64 * 8;
+        super::kind::ensure(in_use <= cells && (1..=cells).contains(&most_in_use))?;
+        Ok(Self { blocked, in_use, most_in_use })
+    }
+
+    fn encode_chain(chain: &Chain<Self>, out: &mut Vec<u8>) {
+        chain.encode_seeded(out);
+    }
+}
+
+impl Layer<Counters> {
+    fn has_room(&self) -> bool {
+        self.geometry.in_use < self.geometry.most_in_use
+    }
+
+    fn least_counter(&self, index: usize, digest: Digest) -> u64 {
+        let (words, mut least) = (self.array.words(), STUCK);
+        for round in 0..self.geometry.rounds() {
+            self.geometry.cells(digest, index, round, |cell| {
+                least = least.min(words.get((cell / 16) as usize) >> (cell % 16 * 4) & STUCK);
+            });
+        }
+        least
+    }
+
+    /// Moves each of the item's counters one step, and returns whether any was zero.
+    #[inline]
+    fn step(&mut self, index: usize, digest: Digest, up: bool) -> bool {
+        let (blocked, mut writer) = (self.geometry.blocked, self.array.writer());
+        let (mut were_zero, mut are_zero) = (0, 0);
+        for round in 0..blocked.rounds() {
+            blocked.cells(digest, index, round, |cell| {
+                let (at, shift) = ((cell / 16) as usize, cell % 16 * 4);
+                let word = writer.words.get(at);
+                let old = word >> shift & STUCK;
+                let new = match old {
+                    STUCK => STUCK,
+                    _ if up => old + 1,
+                    _ => old.saturating_sub(1),
+                };
+                writer.set(at, word ^ (old ^ new) << shift);
+                were_zero += u64::from(old == 0);
+                are_zero += u64::from(new == 0);
+            });
+        }
+        self.geometry.in_use = (self.geometry.in_use + were_zero).saturating_sub(are_zero);
+        self.count = if up { self.count + 1 } else { self.count.saturating_sub(1) };
+        were_zero > 0
+    }
+}
+
+pub(super) struct Counting(pub Chain<Counters>);
+
+impl Counting {
+    fn matching_layers(&self, digest: Digest) -> impl Iterator<Item = usize> {
+        let newest_first = self.0.layers.iter().enumerate().rev();
+        newest_first
+            .filter(move |(index, layer)| layer.check(*index, &[digest], 1) != 0)
+            .map(|(index, _)| index)
+    }
+}
+
+impl Kind for Counting {
+    fn hasher(&self) -> Hasher {
+        self.0.hasher()
+    }
+
+    fn prefetch(&self, digest: Digest) {
+        self.0.prefetch(digest);
+    }
+
+    fn check(&self, digests: &[Digest], now: u64) -> u64 {
+        self.0.check(digests, now)
+    }
+
+    fn add(&mut self, digests: &[Digest], _: AddOptions) -> Added {
+        for (index, layer) in self.0.layers.iter().enumerate() {
+            layer.prefetch_all_rounds(index, digests, all(digests.len()));
+        }
+        let mut added = Added::default();
+        for at in positions(all(digests.len())) {
+            let (digest, layers) = (digests[at], &self.0.layers);
+            let with_room = layers.iter().position(Layer::has_room);
+            let index = match with_room {
+                Some(0) if layers.len() == 1 => with_room,
+                _ => self.matching_layers(digest).next().or(with_room),
+            };
+            let Some(index) = index else { break };
+            added.new |= u64::from(self.0.layers[index].step(index, digest, true)) << at;
+            added.taken += 1;
+        }
+        Added { changed: all(added.taken), ..added }
+    }
+
+    fn plan_growth(&self, digest: Digest, now: u64) -> Result<Growth, FilterError> {
+        self.0.plan_growth(digest, now)
+    }
+
+    fn apply(&mut self, edit: Edit) -> Result<(), FilterError> {
+        match edit {
+            Edit::Insert(digests) => digests.chunks(BATCH).try_for_each(|batch| {
+                super::kind::ensure(self.add(batch, AddOptions::default()).taken == batch.len())
+            }),
+            _ => self.0.apply(edit),
+        }
+    }
+
+    fn remove(&mut self, digest: Digest) -> Result<bool, FilterError> {
+        let matches = {
+            let mut layers = self.matching_layers(digest);
+            (layers.next(), layers.next())
+        };
+        if let (Some(index), None) = matches {
+            self.0.layers[index].step(index, digest, false);
+        }
+        Ok(matches.0.is_some())
+    }
+
+    fn count(&self, digest: Digest) -> Result<u64, FilterError> {
+        Ok(self
+            .0
+            .layers
+            .iter()
+            .enumerate()
+            .map(|(index, layer)| layer.least_counter(index, digest))
+            .sum())
+    }
+
+    fn reset(&mut self) {
+        self.0.reset();
+        self.0.layers[0].geometry.in_use = 0;
+    }
+
+    fn encode(&self, out: &mut Vec<u8>) {
+        self.0.encode(out);
+    }
+
+    fn arrays<'a>(&'a self, visit: &mut dyn FnMut(&'a Array, usize)) {
+        self.0.arrays(visit);
+    }
+
+    fn arrays_mut(&mut self) -> Vec<(&mut Array, usize)> {
+        self.0.arrays_mut()
+    }
+
+    fn overhead(&self) -> usize {
+        size_of::<Self>() + self.0.overhead()
+    }
+
+    fn summary(&self) -> Summary {
+        self.0.summary()
+    }
+
+    fn estimate(&self) -> Estimate {
+        self.0.estimate()
+    }
+}

@@ -1,0 +1,382 @@
+//! The native cuckoo filter: it deletes, and keeps its error rate however far it grows.
+//!
+//! Each table is twice the size of the one before and has half its error rate. A delete takes from
+//! the newest table that matches. If that entry was another item's, the two collide in every older
+//! table too, so the entry left behind stands for the other item and nothing is lost.
+//!
+//! A table holds an entry once. Further copies are counted on the side and used up first, so
+//! repeats take no slots and never force growth.
+
+mod table;
+
+use bytes::{Buf, BufMut};
+use hashbrown::HashMap;
+
+use super::array::Array;
+use super::kind::{Kind, MAX_ARRAY_BYTES, all, ensure, positions};
+use super::redis::CuckooHeader;
+use super::{
+    AddOptions, Added, BATCH, Digest, Edit, Estimate, FilterError, Forecast, Growth, Hasher,
+    Summary,
+};
+use table::{Entry, SLOTS, Table};
+
+/// Tighter rates would leave a 64-bit fingerprint too little room to widen.
+const MIN_RATE: f64 = 1e-12;
+/// The load at capacity: well under the 97% at which inserts start to fail.
+const LOAD: f64 = 0.92;
+const MAX_TABLES: u32 = 32;
+
+const NEW_TABLE: u8 = 0;
+const MORE_REPEATS: u8 = 1;
+
+/// A table's level and an entry in the lower of its two buckets, so that kicks do not change it.
+type RepeatKey = (u32, Entry);
+
+pub(super) struct Cuckoo {
+    seed: u64,
+    error_rate: f64,
+    /// Of the first table.
+    capacity: u64,
+    /// The bucket size, iterations and, unless it is 0, expansion are only reported.
+    header: CuckooHeader,
+    base_width: u32,
+    tables: Vec<Table>,
+    repeats: HashMap<RepeatKey, u64, ahash::RandomState>,
+}
+
+fn repeat_key(table: &Table, entry: Entry) -> RepeatKey {
+    (table.level, entry.min(table.other(entry)))
+}
+
+impl Cuckoo {
+    pub fn planned(
+        seed: u64,
+        error_rate: f64,
+        capacity: u64,
+        header: CuckooHeader,
+    ) -> Result<Self, FilterError> {
+        if error_rate < MIN_RATE {
+            return Err(FilterError::Invalid(
+                "a cuckoo filter's error rate must be at least 1e-12",
+            ));
+        }
+        // A lookup compares 8 slots in each table, and the tables' rates add up to twice the first.
+        // Under 8 bits, too few pairs of buckets could be told apart to reach the load.
+        let base_width = ((16.0 / error_rate + 1.0).log2().ceil() as u32).max(8);
+        // Small tables jam earlier.
+        let slots = capacity as f64 / LOAD + 2.0 * (capacity as f64).sqrt() + 8.0;
+        let header = CuckooHeader { buckets: (slots / SLOTS as f64).ceil() as u64, ..header };
+        let mut filter = Self {
+            seed,
+            error_rate,
+            capacity,
+            header,
+            base_width,
+            tables: Vec::new(),
+            repeats: HashMap::default(),
+        };
+        filter.tables.push(filter.next_table()?);
+        Ok(filter)
+    }
+
+    pub fn decode(input: &mut &[u8]) -> Result<Self, FilterError> {
+        let mut filter = Self {
+            seed: input.try_get_u64_le()?,
+            error_rate: input.try_get_f64_le()?,
+            capacity: input.try_get_u64_le()?,
+            header: CuckooHeader::decode(input)?,
+            base_width: input.try_get_u8()?.into(),
+            tables: Vec::new(),
+            repeats: HashMap::default(),
+        };
+        let CuckooHeader { buckets, tables, items, deletes, .. } = filter.header;
+        ensure(
+            (MIN_RATE..1.0).contains(&filter.error_rate) && (8..=48).contains(&filter.base_width),
+        )?;
+        ensure((1..=buckets.saturating_mul(SLOTS)).contains(&filter.capacity))?;
+        ensure(tables > 0 && items.max(deletes) < 1 << 62)?;
+        for _ in 0..tables {
+            let mut table = filter.next_table().map_err(|_| FilterError::Malformed)?;
+            table.entries = input.try_get_u64_le()?;
+            ensure(table.entries <= table.slots())?;
+            filter.tables.push(table);
+        }
+        for _ in 0..input.try_get_u64_le()? {
+            let level = input.try_get_u8()?.into();
+            let entry =
+                Entry { bucket: input.try_get_u64_le()?, fingerprint: input.try_get_u64_le()? };
+            let copies = input.try_get_u64_le()?;
+            ensure((1..1 << 56).contains(&copies))?;
+            filter.repeats.insert((level, entry), copies);
+        }
+        Ok(filter)
+    }
+
+    pub fn header(&self) -> CuckooHeader {
+        CuckooHeader { tables: self.tables.len() as u64, ..self.header }
+    }
+
+    pub fn forecast(&self, mut items: u64) -> Result<Forecast, FilterError> {
+        let mut forecast = Forecast {
+            bytes: 0,
+            layers: 0,
+            probes: 2 * SLOTS as u32,
+            cache_lines: 2,
+            error_rate: 0.0,
+        };
+        while items > 0 || forecast.layers == 0 {
+            if forecast.layers > 0 && self.header.expansion == 0 {
+                return Err(FilterError::Full);
+            }
+            let mut table = self.plan_table(forecast.layers as u32)?;
+            table.entries = items.min(self.capacity << table.level);
+            items -= table.entries;
+            forecast.bytes += table.bytes();
+            forecast.layers += 1;
+            forecast.error_rate += table.error_rate();
+        }
+        Ok(forecast)
+    }
+
+    fn next_table(&self) -> Result<Table, FilterError> {
+        self.plan_table(self.tables.len() as u32)
+    }
+
+    fn plan_table(&self, level: u32) -> Result<Table, FilterError> {
+        if level >= MAX_TABLES || self.base_width + level > 64 {
+            return Err(FilterError::Full);
+        }
+        let bytes =
+            (u128::from(self.header.buckets) << level) * u128::from(self.base_width + level) / 2;
+        if bytes > MAX_ARRAY_BYTES.into() {
+            return Err(FilterError::NoMemory(bytes.try_into().unwrap_or(usize::MAX)));
+        }
+        Ok(Table::planned(self.header.buckets, self.base_width, level))
+    }
+
+    /// The side counter of the newest entry that matches.
+    #[inline]
+    fn newest_match(&self, digest: Digest) -> Option<RepeatKey> {
+        self.tables.iter().rev().find_map(|table| {
+            let entry = table.entry(digest);
+            table.contains(entry).then(|| repeat_key(table, entry))
+        })
+    }
+
+    /// Stores an entry in the oldest of the first `tables` tables that has room, and says where.
+    #[inline]
+    fn store(
+        &mut self,
+        tables: usize,
+        entry_for: impl Fn(&Table) -> Entry,
+    ) -> Option<(u32, Entry)> {
+        let (capacity, never_grows) = (self.capacity, self.header.expansion == 0);
+        self.tables[..tables].iter_mut().find_map(|table| {
+            let entry = entry_for(table);
+            let has_room = never_grows || table.entries < capacity << table.level;
+            (has_room && table.insert(entry)).then_some((table.level, entry))
+        })
+    }
+
+    /// Adds a batch. Unless it `may_allocate`, it stops where the side counters need more memory.
+    fn insert(&mut self, digests: &[Digest], only_new: bool, may_allocate: bool) -> Added {
+        for table in &self.tables {
+            digests.iter().for_each(|&digest| table.prefetch(digest));
+        }
+        let mut added = Added::default();
+        for &digest in digests {
+            let stored = match self.newest_match(digest) {
+                Some(_) if only_new => false,
+                Some(key) if !may_allocate && self.lacks_counter_for(key) => break,
+                Some(key) => {
+                    *self.repeats.entry(key).or_default() += 1;
+                    true
+                }
+                None if self.store(self.tables.len(), |table| table.entry(digest)).is_some() => {
+                    true
+                }
+                None => break,
+            };
+            self.header.items += u64::from(stored);
+            added.new |= u64::from(stored) << added.taken;
+            added.taken += 1;
+        }
+        Added { changed: added.new, ..added }
+    }
+
+    fn lacks_counter_for(&self, key: RepeatKey) -> bool {
+        self.repeats.len() == self.repeats.capacity() && !self.repeats.contains_key(&key)
+    }
+
+    fn compact(&mut self) {
+        for level in (1..self.tables.len()).rev() {
+            let mut left = 0;
+            for slot in 0..self.tables[level].slots() {
+                if let Some(entry) = self.tables[level].entry_in(slot) {
+                    left += u64::from(!self.move_to_older(level, entry));
+                }
+            }
+            if left > 0 {
+                break;
+            }
+            self.tables.pop();
+        }
+        self.repeats.shrink_to_fit();
+        self.header.deletes = 0;
+    }
+
+    fn move_to_older(&mut self, level: usize, entry: Entry) -> bool {
+        let entry_for = |table: &Table| entry.older(level as u32 - table.level);
+        let held = self.tables[..level].iter().rev().find(|table| table.contains(entry_for(table)));
+        let joined = held.map(|table| (table.level, entry_for(table)));
+        let Some((older, moved)) = joined.or_else(|| self.store(level, entry_for)) else {
+            return false;
+        };
+        let repeats = self.repeats.remove(&repeat_key(&self.tables[level], entry)).unwrap_or(0);
+        let repeats = repeats + u64::from(joined.is_some());
+        if repeats > 0 {
+            *self.repeats.entry(repeat_key(&self.tables[older as usize], moved)).or_default() +=
+                repeats;
+        }
+        self.tables[level].remove(entry);
+        true
+    }
+}
+
+impl Kind for Cuckoo {
+    fn hasher(&self) -> Hasher {
+        Hasher::Seeded(self.seed)
+    }
+
+    fn prefetch(&self, digest: Digest) {
+        self.tables.iter().rev().take(4).for_each(|table| table.prefetch(digest));
+    }
+
+    fn check(&self, digests: &[Digest], _now: u64) -> u64 {
+        self.tables.iter().rev().fold(0, |found, table| {
+            let unfound = all(digests.len()) & !found;
+            positions(unfound).for_each(|at| table.prefetch(digests[at]));
+            positions(unfound).fold(found, |found, at| {
+                found | u64::from(table.contains(table.entry(digests[at]))) << at
+            })
+        })
+    }
+
+    fn add(&mut self, digests: &[Digest], options: AddOptions) -> Added {
+        self.insert(digests, options.only_new, false)
+    }
+
+    fn plan_growth(&self, digest: Digest, _now: u64) -> Result<Growth, FilterError> {
+        if self.newest_match(digest).is_some() {
+            return Ok(Growth {
+                bytes: self.repeats.allocation_size() * 2,
+                plan: vec![MORE_REPEATS],
+            });
+        }
+        if self.header.expansion == 0 {
+            return Err(FilterError::Full);
+        }
+        Ok(Growth { bytes: self.next_table()?.bytes(), plan: vec![NEW_TABLE] })
+    }
+
+    fn apply(&mut self, edit: Edit) -> Result<(), FilterError> {
+        match edit {
+            Edit::Insert(digests) => digests.chunks(BATCH).try_for_each(|batch| {
+                ensure(self.insert(batch, false, true).taken == batch.len())
+            })?,
+            Edit::Grow([NEW_TABLE]) => {
+                let mut table = self.next_table()?;
+                table.array = Array::zeroed(table.bytes())?;
+                self.tables.push(table);
+            }
+            Edit::Grow([MORE_REPEATS]) => {
+                let bytes = self.repeats.allocation_size() * 2;
+                self.repeats.try_reserve(1).map_err(|_| FilterError::NoMemory(bytes))?;
+            }
+            Edit::Grow(_) => return Err(FilterError::Malformed),
+            Edit::Compact => self.compact(),
+            Edit::Remove(_) | Edit::Forget(_) => return Err(FilterError::Unsupported),
+        }
+        Ok(())
+    }
+
+    fn remove(&mut self, digest: Digest) -> Result<bool, FilterError> {
+        let Some(key @ (level, entry)) = self.newest_match(digest) else { return Ok(false) };
+        match self.repeats.get_mut(&key) {
+            Some(1) => drop(self.repeats.remove(&key)),
+            Some(copies) => *copies -= 1,
+            None => self.tables[level as usize].remove(entry),
+        }
+        self.header.items = self.header.items.saturating_sub(1);
+        self.header.deletes += 1;
+        Ok(true)
+    }
+
+    fn count(&self, digest: Digest) -> Result<u64, FilterError> {
+        let entries = self.tables.iter().map(|table| (table, table.entry(digest)));
+        let held = entries.filter(|&(table, entry)| table.contains(entry));
+        Ok(held
+            .map(|(table, entry)| 1 + self.repeats.get(&repeat_key(table, entry)).unwrap_or(&0))
+            .sum())
+    }
+
+    fn reset(&mut self) {
+        self.tables = vec![Table::planned(self.header.buckets, self.base_width, 0)];
+        self.repeats = HashMap::default();
+        self.header = CuckooHeader { items: 0, deletes: 0, ..self.header };
+    }
+
+    fn encode(&self, out: &mut Vec<u8>) {
+        out.put_u64_le(self.seed);
+        out.put_f64_le(self.error_rate);
+        out.put_u64_le(self.capacity);
+        self.header().encode(out);
+        out.put_u8(self.base_width as u8);
+        self.tables.iter().for_each(|table| out.put_u64_le(table.entries));
+        // Sorted, because the map's order differs between equal filters.
+        let mut repeats: Vec<_> =
+            self.repeats.iter().map(|(&key, &copies)| (key, copies)).collect();
+        repeats.sort_unstable();
+        out.put_u64_le(repeats.len() as u64);
+        for ((level, entry), copies) in repeats {
+            out.put_u8(level as u8);
+            [entry.bucket, entry.fingerprint, copies].into_iter().for_each(|n| out.put_u64_le(n));
+        }
+    }
+
+    fn arrays<'a>(&'a self, visit: &mut dyn FnMut(&'a Array, usize)) {
+        self.tables.iter().for_each(|table| visit(&table.array, table.bytes()));
+    }
+
+    fn arrays_mut(&mut self) -> Vec<(&mut Array, usize)> {
+        self.tables
+            .iter_mut()
+            .map(|table| (table.bytes(), &mut table.array))
+            .map(|(len, array)| (array, len))
+            .collect()
+    }
+
+    fn overhead(&self) -> usize {
+        size_of::<Self>()
+            + self.tables.capacity() * size_of::<Table>()
+            + self.repeats.allocation_size()
+    }
+
+    fn summary(&self) -> Summary {
+        Summary {
+            capacity: self.tables.iter().map(|table| self.capacity << table.level).sum(),
+            items: self.header.items,
+            layers: self.tables.len(),
+            error_rate: self.error_rate,
+            expansion: self.header.expansion,
+        }
+    }
+
+    fn estimate(&self) -> Estimate {
+        Estimate::of_parts(self.tables.iter().map(|table| {
+            let fill = table.entries as f64 / table.slots() as f64;
+            (Estimate { error_rate: table.error_rate(), fill }, table.slots() as usize)
+        }))
+    }
+}

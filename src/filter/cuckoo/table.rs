@@ -1,0 +1,232 @@
+//! One table of a native cuckoo filter: buckets of four fingerprints, packed without padding.
+//!
+//! Table `level` has `base_buckets << level` buckets and fingerprints `level` bits wider than the
+//! first table's. Dropping the low bits of an entry's bucket and fingerprint gives its entry in an
+//! older table, so two items that collide in one table collide in all older ones.
+//! All of this is part of the file format.
+
+use crate::filter::Digest;
+use crate::filter::array::{Array, Words};
+use crate::filter::digest::reduce;
+
+pub const SLOTS: u64 = 4;
+const FREE: u64 = 0;
+const MAX_KICKS: usize = 500;
+
+/// A fingerprint and one of its two buckets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Entry {
+    pub bucket: u64,
+    pub fingerprint: u64,
+}
+
+impl Entry {
+    /// The same item's entry `levels` tables back.
+    pub fn older(self, levels: u32) -> Self {
+        Self { bucket: self.bucket >> levels, fingerprint: self.fingerprint >> levels }
+    }
+}
+
+pub struct Table {
+    pub level: u32,
+    base_buckets: u64,
+    width: u32,
+    /// How many slots fit one 64-bit read, and a word with the lowest bit of each.
+    lanes: u64,
+    lane_ones: u64,
+    pub entries: u64,
+    pub array: Array,
+}
+
+impl Table {
+    pub fn planned(base_buckets: u64, base_width: u32, level: u32) -> Self {
+        let width = base_width + level;
+        let lanes = match width {
+            ..=16 => 4,
+            17..=32 => 2,
+            _ => 1,
+        };
+        let lane_ones = (0..lanes).map(|lane| 1 << (lane * u64::from(width))).sum();
+        Self {
+            level,
+            base_buckets,
+            width,
+            lanes,
+            lane_ones,
+            entries: 0,
+            array: Array::unallocated(),
+        }
+    }
+
+    pub fn slots(&self) -> u64 {
+        (self.base_buckets << self.level) * SLOTS
+    }
+
+    pub fn bytes(&self) -> usize {
+        (self.slots() * u64::from(self.width)).div_ceil(64) as usize * 8
+    }
+
+    /// The false-positive rate at the present load.
+    pub fn error_rate(&self) -> f64 {
+        let fingerprints = 2f64.powi(self.width as i32) - 2f64.powi(self.level as i32);
+        (2 * SLOTS) as f64 * self.entries as f64 / self.slots() as f64 / fingerprints
+    }
+
+    /// The top `level` bits of `word`.
+    #[inline]
+    fn extension(&self, word: u64) -> u64 {
+        (word >> 1) >> (63 - self.level)
+    }
+
+    #[inline]
+    pub fn entry(&self, digest: Digest) -> Entry {
+        let (place, print) = digest.halves();
+        let base = reduce(print, (1 << (self.width - self.level)) - 1) + 1;
+        let fresh = digest.stream(0);
+        Entry {
+            bucket: reduce(place, self.base_buckets) << self.level | self.extension(fresh),
+            fingerprint: base << self.level | self.extension(fresh << 32),
+        }
+    }
+
+    /// The same fingerprint in its other bucket.
+    #[inline]
+    pub fn other(&self, entry: Entry) -> Entry {
+        let mixed = mix(entry.fingerprint >> self.level);
+        let (sum, base) = (reduce(mixed, self.base_buckets), entry.bucket >> self.level);
+        let other_base = if sum >= base { sum - base } else { sum + self.base_buckets - base };
+        let low = (entry.bucket ^ self.extension(mixed << 32)) & ((1 << self.level) - 1);
+        Entry { bucket: other_base << self.level | low, ..entry }
+    }
+
+    #[inline]
+    fn bit(&self, slot: u64) -> u64 {
+        slot * u64::from(self.width)
+    }
+
+    #[inline]
+    pub fn prefetch(&self, digest: Digest) {
+        let (words, entry) = (self.array.words(), self.entry(digest));
+        for bucket in [entry.bucket, self.other(entry).bucket] {
+            words.prefetch((self.bit(bucket * SLOTS) / 64) as usize);
+            words.prefetch((self.bit(bucket * SLOTS + SLOTS) / 64) as usize);
+        }
+    }
+
+    /// A word whose lowest set bit, if any, lies in the first of the lanes from `slot` on that
+    /// holds `wanted`.
+    #[inline]
+    fn matches(&self, words: Words, slot: u64, wanted: u64) -> u64 {
+        let difference = words.window(self.bit(slot)) ^ (wanted * self.lane_ones);
+        difference.wrapping_sub(self.lane_ones) & !difference & self.lane_ones << (self.width - 1)
+    }
+
+    #[inline]
+    fn find_in(&self, bucket: u64, wanted: u64) -> Option<u64> {
+        let (words, mut slot) = (self.array.words(), bucket * SLOTS);
+        while slot < (bucket + 1) * SLOTS {
+            let matches = self.matches(words, slot, wanted);
+            if matches != 0 {
+                return Some(slot + u64::from(matches.trailing_zeros() / self.width));
+            }
+            slot += self.lanes;
+        }
+        None
+    }
+
+    /// Without a branch on the contents, which no predictor could guess.
+    #[inline]
+    pub fn contains(&self, entry: Entry) -> bool {
+        let words = self.array.words();
+        let (first, second) = (entry.bucket * SLOTS, self.other(entry).bucket * SLOTS);
+        let (mut found, mut slot) = (0, 0);
+        while slot < SLOTS {
+            found |= self.matches(words, first + slot, entry.fingerprint)
+                | self.matches(words, second + slot, entry.fingerprint);
+            slot += self.lanes;
+        }
+        found != 0
+    }
+
+    #[inline]
+    fn find(&self, entry: Entry, wanted: u64) -> Option<u64> {
+        self.find_in(entry.bucket, wanted)
+            .or_else(|| self.find_in(self.other(entry).bucket, wanted))
+    }
+
+    pub fn entry_in(&self, slot: u64) -> Option<Entry> {
+        let fingerprint =
+            self.array.words().window(self.bit(slot)) & (u64::MAX >> (64 - self.width));
+        (fingerprint != FREE).then_some(Entry { bucket: slot / SLOTS, fingerprint })
+    }
+
+    #[inline]
+    fn store(&mut self, slot: u64, fingerprint: u64) {
+        let (bit, width) = (self.bit(slot), self.width);
+        self.array.writer().set_field(bit, width, fingerprint);
+    }
+
+    fn swap(&mut self, slot: u64, fingerprint: u64) -> u64 {
+        let old = self.entry_in(slot).map_or(FREE, |entry| entry.fingerprint);
+        self.store(slot, fingerprint);
+        old
+    }
+
+    pub fn remove(&mut self, entry: Entry) {
+        if let Some(slot) = self.find(entry, entry.fingerprint) {
+            self.store(slot, FREE);
+            self.entries = self.entries.saturating_sub(1);
+        }
+    }
+
+    /// Stores the entry, moving others aside if need be. On failure the table is as it was.
+    #[inline]
+    pub fn insert(&mut self, entry: Entry) -> bool {
+        let stored = match self.find(entry, FREE) {
+            Some(slot) => {
+                self.store(slot, entry.fingerprint);
+                true
+            }
+            None => self.insert_by_kicking(entry),
+        };
+        self.entries += u64::from(stored);
+        stored
+    }
+
+    fn insert_by_kicking(&mut self, mut held: Entry) -> bool {
+        // Seeded by the entry, so that replay makes the same moves.
+        let mut choice = held.bucket ^ held.fingerprint << 32;
+        let mut kicked = smallvec::SmallVec::<[u64; 16]>::new();
+        for _ in 0..MAX_KICKS {
+            // Looking at all four ways out first overlaps their cache misses and shortens the walk.
+            let first = held.bucket * SLOTS;
+            let ways =
+                [0, 1, 2, 3].map(|lane| self.entry_in(first + lane).map(|entry| self.other(entry)));
+            for way in ways.iter().flatten() {
+                self.array.words().prefetch((self.bit(way.bucket * SLOTS) / 64) as usize);
+            }
+            for (slot, way) in (first..).zip(ways) {
+                if let Some(way) = way
+                    && let Some(free) = self.find_in(way.bucket, FREE)
+                {
+                    self.store(free, way.fingerprint);
+                    self.store(slot, held.fingerprint);
+                    return true;
+                }
+            }
+            choice = mix(choice.wrapping_add(1));
+            let slot = first + choice % SLOTS;
+            kicked.push(slot);
+            held.fingerprint = self.swap(slot, held.fingerprint);
+            held = self.other(held);
+        }
+        kicked.into_iter().rfold(held.fingerprint, |held, slot| self.swap(slot, held));
+        false
+    }
+}
+
+#[inline]
+fn mix(value: u64) -> u64 {
+    let value = value.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    (value ^ value >> 32).wrapping_mul(0xd6e8_feb8_6659_fd93)
+}

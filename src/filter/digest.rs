@@ -1,0 +1,73 @@
+//! Items are hashed once; everything after that, the log included, sees only the digest.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::redis::murmur;
+
+/// The 128-bit hash of an item under one filter's [`Hasher`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Digest([u8; 16]);
+
+impl Digest {
+    #[inline]
+    fn from_halves(low: u64, high: u64) -> Self {
+        Self((u128::from(high) << 64 | u128::from(low)).to_le_bytes())
+    }
+
+    /// The low and the high 64 bits.
+    #[inline]
+    pub fn halves(self) -> (u64, u64) {
+        let whole = u128::from_le_bytes(self.0);
+        (whole as u64, (whole >> 64) as u64)
+    }
+
+    /// Word `index` of an endless stream of hash bits, each word depending on the whole digest.
+    #[inline]
+    pub(super) fn stream(self, index: u64) -> u64 {
+        let (low, high) = self.halves();
+        let product = u128::from(low.wrapping_add(index.wrapping_mul(0x9e37_79b9_7f4a_7c15)))
+            * u128::from(high ^ index.wrapping_mul(0xd6e8_feb8_6659_fd93));
+        (product >> 64) as u64 ^ product as u64
+    }
+}
+
+/// Maps a uniform `word` to `0..range` without a division.
+#[inline]
+pub(super) fn reduce(word: u64, range: u64) -> u64 {
+    ((u128::from(word) * u128::from(range)) >> 64) as u64
+}
+
+/// How a filter turns items into digests. Part of the file format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hasher {
+    /// XXH3-128 under a seed: every native layout.
+    Seeded(u64),
+    /// RedisBloom's Bloom filters.
+    RedisBloom,
+    /// RedisBloom's Bloom filters from before it had 64-bit hashes.
+    RedisBloom32,
+    /// RedisBloom's cuckoo filters.
+    RedisCuckoo,
+}
+
+impl Hasher {
+    /// Hashes one item.
+    #[inline]
+    pub fn digest(self, item: &[u8]) -> Digest {
+        match self {
+            Self::Seeded(seed) => {
+                Digest(xxhash_rust::xxh3::xxh3_128_with_seed(item, seed).to_le_bytes())
+            }
+            Self::RedisBloom => {
+                let first = murmur::hash64(item, murmur::MULTIPLIER_64);
+                Digest::from_halves(first, murmur::hash64(item, first))
+            }
+            Self::RedisBloom32 => {
+                let first = murmur::hash32(item, 0x9747_b28c);
+                Digest::from_halves(first.into(), murmur::hash32(item, first).into())
+            }
+            Self::RedisCuckoo => Digest::from_halves(murmur::hash64(item, 0), 0),
+        }
+    }
+}
