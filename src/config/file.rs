@@ -1,0 +1,132 @@
+//! Reads and rewrites a `redis.conf`-style file.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::io::Write;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use parking_lot::Mutex;
+
+use super::{SETTINGS, Setting, Settings};
+use crate::resp::{quote, split_words};
+
+/// Redis's settings that mean nothing here, one a line.
+const IGNORED: &str = include_str!("ignored.txt");
+/// Ignoring these would let in clients or commands that the file shuts out.
+const RESTRICTING: [&str; 3] = ["user", "aclfile", "rename-command"];
+/// Each line of these adds to the earlier ones.
+const CUMULATIVE: [&str; 2] = ["save", "client-output-buffer-limit"];
+const MAX_INCLUDE_DEPTH: usize = 16;
+
+/// What a file says.
+#[derive(Default)]
+pub struct ConfigFile {
+    pub settings: Settings,
+    /// Redis's settings in it that mean nothing here.
+    pub ignored: BTreeSet<String>,
+    seen: BTreeSet<&'static str>,
+}
+
+/// The setting's name in lower case and its value, unless the line is blank or a comment.
+fn parse_line(line: &str) -> Result<Option<(String, String)>> {
+    let line = line.trim_start_matches('\u{feff}').trim();
+    if line.is_empty() || line.starts_with('#') {
+        return Ok(None);
+    }
+    let words = split_words(line.as_bytes()).context("the quotes do not balance")?;
+    let value = String::from_utf8(words[1..].join(&b' ')).context("the value is not UTF-8")?;
+    if words.len() == 1 {
+        bail!("a setting needs a value; write \"\" for an empty one");
+    }
+    Ok(Some((String::from_utf8_lossy(&words[0]).to_lowercase(), value)))
+}
+
+/// The `user` line that Redis's own `CONFIG REWRITE` adds, which restricts nothing.
+fn is_open_default_user(rules: &str) -> bool {
+    let mut rules: Vec<_> = rules.split(' ').filter(|rule| *rule != "sanitize-payload").collect();
+    rules.sort_unstable();
+    rules == ["&*", "+@all", "default", "nopass", "on", "~*"]
+}
+
+impl ConfigFile {
+    pub fn read(path: &Path) -> Result<Self> {
+        let mut file = Self::default();
+        file.include(path, 0)?;
+        Ok(file)
+    }
+
+    fn include(&mut self, path: &Path, depth: usize) -> Result<()> {
+        let text =
+            fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+        for (number, line) in (1..).zip(text.lines()) {
+            self.take_line(line, depth)
+                .with_context(|| format!("{}, line {number}", path.display()))?;
+        }
+        Ok(())
+    }
+
+    fn take_line(&mut self, line: &str, depth: usize) -> Result<()> {
+        let Some((name, mut value)) = parse_line(line)? else { return Ok(()) };
+        match Setting::named(name.as_bytes()) {
+            Some(setting) => {
+                if !self.seen.insert(setting.name)
+                    && CUMULATIVE.contains(&setting.name)
+                    && !value.is_empty()
+                {
+                    value = format!("{} {value}", (setting.get)(&self.settings));
+                }
+                if let Err(expected) = (setting.set)(&mut self.settings, &value) {
+                    bail!("{name} {expected}");
+                }
+            }
+            None if name == "include" && depth == MAX_INCLUDE_DEPTH => {
+                bail!("the files include each other")
+            }
+            None if name == "include" => self.include(Path::new(&value), depth + 1)?,
+            None if name == "user" && is_open_default_user(&value) => {}
+            None if RESTRICTING.contains(&name.as_str()) => {
+                bail!(
+                    "{name} is not supported, and ignoring it would weaken access; remove it and use requirepass or TLS client certificates"
+                )
+            }
+            None if IGNORED.lines().any(|known| known == name) => drop(self.ignored.insert(name)),
+            None => bail!("there is no setting called {}", quote(name.as_bytes())),
+        }
+        Ok(())
+    }
+}
+
+/// Makes the file say what `settings` are, keeping its comments and the lines that still hold.
+pub fn rewrite(path: &Path, settings: impl FnOnce() -> Arc<Settings>) -> Result<()> {
+    // Of two rewrites at once, the one that ends last must have read the settings last.
+    static REWRITING: Mutex<()> = Mutex::new(());
+    let (_one_at_a_time, settings) = (REWRITING.lock(), &*settings());
+    let stated = ConfigFile::read(path)?.settings;
+    let changed: Vec<_> = SETTINGS
+        .iter()
+        .filter(|setting| (setting.get)(&stated) != (setting.get)(settings))
+        .collect();
+    let mut text = String::new();
+    for line in fs::read_to_string(path)?.lines() {
+        let setting = parse_line(line)?.and_then(|(name, _)| Setting::named(name.as_bytes()));
+        if !setting.is_some_and(|setting| changed.iter().any(|other| other.name == setting.name)) {
+            text.extend([line, "\n"]);
+        }
+    }
+    for setting in changed {
+        if CUMULATIVE.contains(&setting.name) {
+            text += &format!("{} \"\"\n", setting.name);
+        }
+        text += &format!("{} {}\n", setting.name, quote((setting.get)(settings).as_bytes()));
+    }
+
+    let mut file =
+        tempfile::NamedTempFile::new_in(path.parent().context("the file has no directory")?)?;
+    file.as_file().set_permissions(fs::metadata(path)?.permissions())?;
+    file.write_all(text.as_bytes())?;
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    Ok(fs::File::open(path.with_file_name("."))?.sync_all()?)
+}

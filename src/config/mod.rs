@@ -1,0 +1,56 @@
+//! Settings under Redis's names, from a `redis.conf`-style file, flags and `CONFIG SET`.
+
+mod file;
+mod table;
+pub mod tls;
+mod values;
+
+pub use file::{ConfigFile, rewrite};
+pub use table::{SETTINGS, Settings};
+pub use values::{
+    Address, Bytes, ClientCertificates, DefaultLayout, EvictionPolicy, Fsync, LogLevel,
+    RequiredReplicas, Value, available_memory,
+};
+
+/// One row of the table.
+pub struct Setting {
+    pub name: &'static str,
+    pub aliases: &'static [&'static str],
+    pub help: &'static str,
+    pub default: &'static str,
+    pub mutability: Mutability,
+    pub get: fn(&Settings) -> String,
+    /// The error says what was expected and never repeats the value, which may be a password.
+    pub set: fn(&mut Settings, &str) -> Result<(), String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mutability {
+    /// Only at start-up. Every path is, so that no client can make the server write elsewhere.
+    Fixed,
+    /// Also through `CONFIG SET`.
+    Live,
+}
+
+impl Setting {
+    pub fn named(name: &[u8]) -> Option<&'static Self> {
+        SETTINGS
+            .iter()
+            .find(|setting| setting.names().any(|own| own.as_bytes().eq_ignore_ascii_case(name)))
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &'static str> {
+        std::iter::once(self.name).chain(self.aliases.iter().copied())
+    }
+}
+
+impl LogLevel {
+    pub fn filter(self) -> log::LevelFilter {
+        match self {
+            Self::Debug | Self::Verbose => log::LevelFilter::Debug,
+            Self::Notice => log::LevelFilter::Info,
+            Self::Warning => log::LevelFilter::Warn,
+            Self::Nothing => log::LevelFilter::Off,
+        }
+    }
+}

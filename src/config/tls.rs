@@ -1,0 +1,104 @@
+//! TLS configurations from certificate files.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::WebPkiClientVerifier;
+use rustls::version::{TLS12, TLS13};
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
+
+use super::{ClientCertificates, Settings};
+
+/// rustls frowns on `ring` for lacking post-quantum key exchange, but it builds with only a C compiler.
+#[allow(deprecated)]
+pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
+}
+
+fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    let found: Vec<_> = CertificateDer::pem_file_iter(path)
+        .and_then(Iterator::collect)
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    ensure!(!found.is_empty(), "{} holds no certificate in PEM", path.display());
+    Ok(found)
+}
+
+fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>> {
+    PrivateKeyDer::from_pem_file(path)
+        .with_context(|| format!("cannot read an unencrypted key from {}", path.display()))
+}
+
+/// The authorities in the file or, without one, the system's.
+pub fn roots(authorities: Option<&Path>) -> Result<RootCertStore> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(
+        authorities
+            .map_or_else(|| Ok(rustls_native_certs::load_native_certs().certs), certificates)?,
+    );
+    Ok(roots)
+}
+
+pub fn server_config(settings: &Settings) -> Result<Arc<ServerConfig>> {
+    let (certificate, key) =
+        identity(settings).context("tls-port needs tls-cert-file and tls-key-file")?;
+    let protocols = settings.tls_protocols.to_lowercase();
+    let versions: Vec<_> = [("tlsv1.2", &TLS12), ("tlsv1.3", &TLS13)]
+        .into_iter()
+        .filter(|(name, _)| protocols.contains(name))
+        .map(|(_, version)| version)
+        .collect();
+    let verifier = match settings.tls_auth_clients {
+        ClientCertificates::Ignored => WebPkiClientVerifier::no_client_auth(),
+        demand => {
+            let authorities = settings
+                .tls_ca_cert_file
+                .as_deref()
+                .context("tls-auth-clients needs tls-ca-cert-file, or set it to no")?;
+            let builder = WebPkiClientVerifier::builder_with_provider(
+                roots(Some(authorities))?.into(),
+                provider(),
+            );
+            if demand == ClientCertificates::Optional {
+                builder.allow_unauthenticated()
+            } else {
+                builder
+            }
+            .build()?
+        }
+    };
+    let builder = ServerConfig::builder_with_provider(provider())
+        .with_protocol_versions(&versions)?
+        .with_client_cert_verifier(verifier);
+    Ok(builder
+        .with_single_cert(certificates(certificate)?, private_key(key)?)
+        .context("tls-key-file does not go with tls-cert-file")?
+        .into())
+}
+
+fn identity(settings: &Settings) -> Option<(&Path, &Path)> {
+    settings.tls_cert_file.as_deref().zip(settings.tls_key_file.as_deref())
+}
+
+/// `identity` is a certificate's file and its key's.
+pub fn client_config(
+    authorities: Option<&Path>,
+    identity: Option<(&Path, &Path)>,
+) -> Result<Arc<ClientConfig>> {
+    let builder = ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots(authorities)?);
+    Ok(Arc::new(match identity {
+        Some((certificate, key)) => {
+            builder.with_client_auth_cert(certificates(certificate)?, private_key(key)?)?
+        }
+        None => builder.with_no_client_auth(),
+    }))
+}
+
+/// A replica shows its primary the certificate that it shows its own clients.
+pub fn replica_config(settings: &Settings) -> Result<Arc<ClientConfig>> {
+    client_config(settings.tls_ca_cert_file.as_deref(), identity(settings))
+}

@@ -1,0 +1,193 @@
+//! The data: sixteen databases of strings and filters, spread over lock stripes.
+//!
+//! Every write goes through a [`Txn`], which holds the stripes it needs, makes each [`KeyChange`]
+//! and appends them to the [`Journal`] as one record before it lets go.
+
+mod apply;
+mod change;
+mod entry;
+pub mod journal;
+mod memory;
+mod snapshot;
+mod stored_filter;
+mod stripe;
+mod table;
+mod txn;
+mod upkeep;
+mod usage;
+
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use parking_lot::RwLock;
+
+pub use change::{FilterChange, Generation, KeyChange};
+pub use entry::{Entry, Value};
+pub use journal::Journal;
+pub use memory::Budget;
+pub use snapshot::{Saved, SavedValue, Snapshot};
+pub use stored_filter::{FilterImage, StoredFilter};
+pub use txn::{Access, Authority, SHORT_WAIT, Txn};
+pub use usage::Counter;
+
+use crate::config::EvictionPolicy;
+use crate::filter::FilterError;
+use stripe::Stripe;
+use usage::Totals;
+
+pub const DATABASES: u8 = 16;
+const STRIPES: usize = 1024;
+
+/// Why a change was not made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum WriteError {
+    #[error(
+        "{needed} bytes are needed, and {used} of the {max} that 'maxmemory' allows are in use"
+    )]
+    OverBudget { needed: usize, used: usize, max: usize },
+    #[error(transparent)]
+    Filter(#[from] FilterError),
+    #[error("the change does not fit the key")]
+    Inapplicable,
+}
+
+/// A key's database and name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Key<'a> {
+    pub db: u8,
+    pub name: &'a [u8],
+    hash: u64,
+}
+
+/// Keyed at random for each process, so that clients cannot aim names at one stripe.
+#[inline]
+fn hash_name(name: &[u8]) -> u64 {
+    use std::hash::{BuildHasher, Hasher};
+    static STATE: LazyLock<ahash::RandomState> = LazyLock::new(ahash::RandomState::new);
+    let mut hasher = STATE.build_hasher();
+    hasher.write(name);
+    hasher.finish()
+}
+
+impl<'a> Key<'a> {
+    #[inline]
+    pub fn new(db: u8, name: &'a [u8]) -> Self {
+        Self { db, name, hash: hash_name(name) }
+    }
+
+    /// From bits that the tables' indexes do not use.
+    #[inline]
+    fn stripe(self) -> usize {
+        (self.hash >> 32) as usize % STRIPES
+    }
+}
+
+/// The name, quoted and cut short, as a line of the server's log may have it.
+impl std::fmt::Display for Key<'_> {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(formatter, "\"{}\"", self.name[..self.name.len().min(200)].escape_ascii())
+    }
+}
+
+/// No two locks share a cache line.
+#[derive(Default)]
+#[repr(align(64))]
+struct Aligned<T>(T);
+
+pub struct Keyspace {
+    stripes: Box<[Aligned<RwLock<Stripe>>]>,
+    max_bytes: AtomicUsize,
+    policy: AtomicU8,
+    pub journal: Journal,
+    pub totals: Box<Totals>,
+    reserved: Box<AtomicUsize>,
+    expiry_cursor: AtomicUsize,
+    pub expired_keys: Box<AtomicU64>,
+    pub evicted_keys: Box<AtomicU64>,
+}
+
+impl Default for Keyspace {
+    fn default() -> Self {
+        Self {
+            stripes: (0..STRIPES).map(|_| Aligned::default()).collect(),
+            max_bytes: usize::MAX.into(),
+            policy: AtomicU8::new(EvictionPolicy::NoEviction as u8),
+            journal: Journal::default(),
+            totals: Box::default(),
+            reserved: Box::default(),
+            expiry_cursor: AtomicUsize::new(0),
+            expired_keys: Box::default(),
+            evicted_keys: Box::default(),
+        }
+    }
+}
+
+/// One step along the chain of cache misses that leads to a key's value.
+#[derive(Clone, Copy)]
+pub enum PrefetchStep {
+    Entry,
+    Value,
+}
+
+impl Keyspace {
+    #[inline]
+    fn lock(&self, index: usize) -> &RwLock<Stripe> {
+        &self.stripes[index].0
+    }
+
+    pub fn set_budget(&self, budget: Budget) {
+        self.max_bytes.store(budget.max_bytes, Relaxed);
+        self.policy.store(budget.policy as u8, Relaxed);
+    }
+
+    fn budget(&self) -> Budget {
+        Budget {
+            max_bytes: self.max_bytes.load(Relaxed),
+            policy: EvictionPolicy::ALL[usize::from(self.policy.load(Relaxed))],
+        }
+    }
+
+    /// Starts loading one step for a key that is about to be used. Taking each step for a whole
+    /// pipeline before the next overlaps the misses. A busy stripe is skipped.
+    #[inline]
+    pub fn prefetch(&self, key: Key, step: PrefetchStep) {
+        if let Some(stripe) = self.lock(key.stripe()).try_read() {
+            stripe.prefetch(key, step);
+        }
+    }
+
+    /// The last step: what a filter will read for `item`.
+    #[inline]
+    pub fn prefetch_item(&self, key: Key, item: &[u8]) {
+        if let Some(stripe) = self.lock(key.stripe()).try_read()
+            && let Some(stored) =
+                stripe.table(key.db).and_then(|table| table.guess(key)).and_then(Entry::as_filter)
+        {
+            stored.filter().prefetch(stored.filter().hasher().digest(item));
+        }
+    }
+
+    /// Visits every filter, holding one stripe at a time. It blocks, so call it off the workers.
+    pub fn for_each_filter(&self, mut visit: impl FnMut(u8, &Entry, &StoredFilter)) {
+        for index in 0..STRIPES {
+            let stripe = self.lock(index).read();
+            for (db, table) in
+                stripe.tables().filter(|(_, table)| table.usage.get(Counter::Filters) > 0)
+            {
+                table.entries.iter().for_each(|entry| {
+                    entry.as_filter().into_iter().for_each(|stored| visit(db, entry, stored))
+                });
+            }
+        }
+    }
+}
+
+pub fn unix_millis() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_millis() as u64)
+}
+
+/// Runs long work or a long wait while another thread serves this worker's other connections.
+pub fn off_worker<T>(work: impl FnOnce() -> T) -> T {
+    tokio::task::block_in_place(work)
+}

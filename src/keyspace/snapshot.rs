@@ -1,0 +1,115 @@
+//! A consistent view of the keyspace at one position of the change stream, without `fork`.
+//!
+//! The cut holds every stripe only long enough to mark it. From then on, whoever first changes a
+//! key in a marked stripe sets its old state aside, and the saver takes the stripes one by one.
+
+use std::time::Duration;
+
+use hashbrown::HashTable;
+
+use super::entry::{Entry, Value};
+use super::stored_filter::FilterImage;
+use super::{Key, Keyspace, STRIPES, hash_name};
+
+/// A key as it was at the cut.
+pub struct Saved {
+    pub db: u8,
+    pub value: SavedValue,
+}
+
+pub enum SavedValue {
+    Text(Entry),
+    Filter { name: Box<[u8]>, expires_at: u64, image: Box<FilterImage> },
+}
+
+impl Saved {
+    fn of(db: u8, entry: &Entry) -> Option<Self> {
+        let value = match entry.value() {
+            Value::Text(_) => SavedValue::Text(entry.copy_of_text(entry.name())?),
+            Value::Filter(filter) => SavedValue::Filter {
+                name: entry.name().into(),
+                expires_at: entry.expires_at,
+                image: Box::new(filter.image()),
+            },
+        };
+        Some(Self { db, value })
+    }
+}
+
+/// The keys of one stripe that have changed since the cut.
+#[derive(Default)]
+pub(super) struct Unsaved {
+    changed: HashTable<(u8, Box<[u8]>)>,
+    old: Vec<Saved>,
+}
+
+impl Unsaved {
+    fn has_changed(&self, key: Key) -> bool {
+        self.changed.find(key.hash, |(db, name)| (*db, &**name) == (key.db, key.name)).is_some()
+    }
+
+    pub fn preserve(&mut self, key: Key, entry: Option<&Entry>) {
+        if !self.has_changed(key) {
+            self.changed
+                .insert_unique(key.hash, (key.db, key.name.into()), |(_, name)| hash_name(name));
+            self.old.extend(entry.and_then(|entry| Saved::of(key.db, entry)));
+        }
+    }
+}
+
+/// Yields the keys a stripe at a time. Only one may exist at a time.
+pub struct Snapshot<'a> {
+    keyspace: &'a Keyspace,
+    next_stripe: usize,
+    /// It holds exactly the changes before this position of the stream.
+    pub position: u64,
+}
+
+impl Keyspace {
+    /// Blocks until no command holds a stripe for long.
+    pub fn snapshot(&self) -> Snapshot<'_> {
+        let mut guards = Vec::with_capacity(STRIPES);
+        while guards.len() < STRIPES {
+            let lock = self.lock(guards.len());
+            match lock.try_write_for(Duration::from_millis(2)) {
+                Some(guard) => guards.push(guard),
+                None => {
+                    // Waiting for a script with the other stripes in hand would stall their keys.
+                    guards.clear();
+                    drop(lock.write());
+                }
+            }
+        }
+        guards.iter_mut().for_each(|stripe| stripe.unsaved = Some(Box::default()));
+        Snapshot { keyspace: self, next_stripe: 0, position: self.journal.end() }
+    }
+}
+
+impl Iterator for Snapshot<'_> {
+    type Item = Vec<Saved>;
+
+    fn next(&mut self) -> Option<Vec<Saved>> {
+        let index = Some(self.next_stripe).filter(|&index| index < STRIPES)?;
+        self.next_stripe += 1;
+        let mut stripe = self.keyspace.lock(index).write();
+        let mut unsaved = stripe.unsaved.take()?;
+        let stripe = parking_lot::RwLockWriteGuard::downgrade(stripe);
+        let mut saved = std::mem::take(&mut unsaved.old);
+        let is_unchanged = |&(db, entry): &(u8, &Entry)| {
+            unsaved.changed.is_empty() || !unsaved.has_changed(Key::new(db, entry.name()))
+        };
+        saved.extend(
+            stripe.entries().filter(is_unchanged).filter_map(|(db, entry)| Saved::of(db, entry)),
+        );
+        Some(saved)
+    }
+}
+
+impl Drop for Snapshot<'_> {
+    fn drop(&mut self) {
+        for index in self.next_stripe..STRIPES {
+            let unsaved = self.keyspace.lock(index).write().unsaved.take();
+            drop(unsaved);
+        }
+    }
+}

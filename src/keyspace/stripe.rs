@@ -1,0 +1,187 @@
+//! What one lock guards: a slice of every database, with its watchers and its part of a snapshot.
+
+use std::sync::Weak;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use super::entry::Entry;
+use super::snapshot::Unsaved;
+use super::table::Table;
+use super::usage::{Totals, Usage};
+use super::{Key, PrefetchStep};
+use crate::filter::prefetch;
+
+pub(super) struct Stripe {
+    /// Database 0 lies beside the lock; the others are made when they are first used.
+    first: Table,
+    others: Vec<Table>,
+    /// No entry expires or forgets before this time.
+    pub next_deadline: u64,
+    watchers: Vec<Watcher>,
+    /// Present from a snapshot's cut until the saver has taken this stripe.
+    pub unsaved: Option<Box<Unsaved>>,
+}
+
+struct Watcher {
+    db: u8,
+    hash: u64,
+    /// Dropping the flag is how a client stops watching.
+    changed: Weak<AtomicBool>,
+}
+
+impl Default for Stripe {
+    fn default() -> Self {
+        Self {
+            first: Table::default(),
+            others: Vec::new(),
+            next_deadline: u64::MAX,
+            watchers: Vec::new(),
+            unsaved: None,
+        }
+    }
+}
+
+impl Stripe {
+    #[inline]
+    pub fn table(&self, db: u8) -> Option<&Table> {
+        db.checked_sub(1).map_or(Some(&self.first), |at| self.others.get(usize::from(at)))
+    }
+
+    #[inline]
+    fn table_mut(&mut self, db: u8) -> &mut Table {
+        let Some(at) = usize::from(db).checked_sub(1) else { return &mut self.first };
+        if at >= self.others.len() {
+            self.others.resize_with(at + 1, Table::default);
+        }
+        &mut self.others[at]
+    }
+
+    pub fn tables(&self) -> impl Iterator<Item = (u8, &Table)> {
+        (0..).zip(std::iter::once(&self.first).chain(&self.others))
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = (u8, &Entry)> {
+        self.tables().flat_map(|(db, table)| table.entries.iter().map(move |entry| (db, entry)))
+    }
+
+    /// The entry, expired or not.
+    #[inline]
+    pub fn get(&self, key: Key) -> Option<&Entry> {
+        let table = self.table(key.db)?;
+        table.position(key).map(|at| &table.entries[at])
+    }
+
+    #[inline]
+    pub fn prefetch(&self, key: Key, step: PrefetchStep) {
+        match (self.table(key.db).and_then(|table| table.guess(key)), step) {
+            (Some(entry), PrefetchStep::Entry) => prefetch(entry),
+            (Some(entry), PrefetchStep::Value) => entry.prefetch_body(),
+            (None, _) => {}
+        }
+    }
+
+    pub fn watch(&mut self, key: Key, changed: Weak<AtomicBool>) {
+        if self.watchers.len() == self.watchers.capacity() {
+            self.watchers.retain(|watcher| watcher.changed.strong_count() > 0);
+        }
+        self.watchers.push(Watcher { db: key.db, hash: key.hash, changed });
+    }
+
+    /// Tells the key's watchers that it has changed.
+    #[inline]
+    pub fn touch(&mut self, key: Key) {
+        if !self.watchers.is_empty() {
+            self.watchers.retain(|watcher| match watcher.changed.upgrade() {
+                Some(changed) if (watcher.db, watcher.hash) == (key.db, key.hash) => {
+                    changed.store(true, Relaxed);
+                    false
+                }
+                flag => flag.is_some(),
+            });
+        }
+    }
+
+    /// Before a key changes for the first time since a snapshot's cut, sets its old state aside.
+    #[inline]
+    pub fn preserve(&mut self, key: Key) {
+        if let Some(mut unsaved) = self.unsaved.take() {
+            unsaved.preserve(key, self.get(key));
+            self.unsaved = Some(unsaved);
+        }
+    }
+
+    /// The entry, for a change that alters neither its memory nor its deadlines.
+    #[inline]
+    pub fn get_mut(&mut self, key: Key) -> Option<&mut Entry> {
+        self.preserve(key);
+        let table = self.table_mut(key.db);
+        table.position(key).map(|at| &mut table.entries[at])
+    }
+
+    /// Changes an entry in any way but its name.
+    pub fn modify<T>(
+        &mut self,
+        key: Key,
+        totals: &Totals,
+        change: impl FnOnce(&mut Entry) -> T,
+    ) -> Option<T> {
+        let entry = self.get_mut(key)?;
+        let before = entry.usage();
+        let outcome = change(entry);
+        let (difference, deadline) = (entry.usage().minus(before), entry.next_deadline());
+        self.account(key, totals, difference, deadline);
+        Some(outcome)
+    }
+
+    /// Returns the entry that it replaces.
+    #[inline]
+    pub fn put(&mut self, key: Key, totals: &Totals, entry: Entry) -> Option<Entry> {
+        let (usage, deadline) = (entry.usage(), entry.next_deadline());
+        let old = match self.get_mut(key) {
+            Some(old) => Some(std::mem::replace(old, entry)),
+            None => {
+                self.table_mut(key.db).push(key, entry);
+                None
+            }
+        };
+        self.account(
+            key,
+            totals,
+            old.as_ref().map_or(usage, |old| usage.minus(old.usage())),
+            deadline,
+        );
+        old
+    }
+
+    pub fn remove(&mut self, key: Key, totals: &Totals) -> Option<Entry> {
+        self.preserve(key);
+        let entry = self.table_mut(key.db).remove(key)?;
+        self.account(key, totals, Usage::default().minus(entry.usage()), u64::MAX);
+        Some(entry)
+    }
+
+    /// Empties one database and returns what it held, for the caller to free at leisure.
+    pub fn flush(&mut self, db: u8, totals: &Totals) -> Option<Table> {
+        self.table(db).filter(|table| !table.entries.is_empty())?;
+        let table = std::mem::take(self.table_mut(db));
+        totals.add(db, Usage::default().minus(table.usage));
+        if self.unsaved.is_some() || !self.watchers.is_empty() {
+            for entry in &table.entries {
+                let key = Key::new(db, entry.name());
+                self.touch(key);
+                if let Some(unsaved) = &mut self.unsaved {
+                    unsaved.preserve(key, Some(entry));
+                }
+            }
+        }
+        Some(table)
+    }
+
+    #[inline]
+    fn account(&mut self, key: Key, totals: &Totals, difference: Usage, deadline: u64) {
+        let table = self.table_mut(key.db);
+        table.usage = table.usage.plus(difference);
+        totals.add(key.db, difference);
+        self.next_deadline = self.next_deadline.min(deadline);
+        self.touch(key);
+    }
+}

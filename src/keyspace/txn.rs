@@ -1,0 +1,287 @@
+//! Holds stripes for one command, transaction or script, and records what it changes as one group.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use parking_lot::{RwLockReadGuard, RwLockWriteGuard};
+use smallvec::SmallVec;
+
+use super::entry::{Entry, Value};
+use super::memory::Budget;
+use super::stripe::Stripe;
+use super::{Key, Keyspace, PrefetchStep, STRIPES, off_worker, unix_millis};
+
+/// A longer wait for a lock hands the thread's other connections to another thread.
+pub const SHORT_WAIT: Duration = Duration::from_millis(1);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Access {
+    Read,
+    Write,
+}
+
+/// Whose clock and memory limit count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Authority {
+    /// Ours.
+    Primary,
+    /// A client of a replica: our clock hides expired strings, but only the primary may decide
+    /// that a filter has expired or forgotten, since that makes it answer "absent".
+    Replica,
+    /// Someone else's: nothing expires and nothing is refused for memory.
+    Replay,
+}
+
+pub(super) enum Guard<'a> {
+    Read(RwLockReadGuard<'a, Stripe>),
+    Write(RwLockWriteGuard<'a, Stripe>),
+}
+
+impl Guard<'_> {
+    #[inline]
+    pub fn stripe(&self) -> &Stripe {
+        match self {
+            Self::Read(stripe) => stripe,
+            Self::Write(stripe) => stripe,
+        }
+    }
+}
+
+pub struct Txn<'a> {
+    pub(super) keyspace: &'a Keyspace,
+    /// Unix time in milliseconds. It stands still while stripes are held.
+    pub now: u64,
+    pub authority: Authority,
+    pub(super) budget: Budget,
+    /// Sorted by stripe.
+    pub(super) held: SmallVec<[(usize, Guard<'a>); 2]>,
+    pub(super) changes: &'a mut Vec<u8>,
+    /// Memory promised to allocations that are under way.
+    pub(super) reserved: usize,
+}
+
+impl Keyspace {
+    /// `scratch` is an empty buffer in which to gather the changes.
+    pub fn txn<'a>(&'a self, authority: Authority, scratch: &'a mut Vec<u8>) -> Txn<'a> {
+        let now = if authority == Authority::Replay { 0 } else { unix_millis() };
+        Txn {
+            keyspace: self,
+            now,
+            authority,
+            budget: self.budget(),
+            held: SmallVec::new(),
+            changes: scratch,
+            reserved: 0,
+        }
+    }
+}
+
+impl<'a> Txn<'a> {
+    /// Takes the stripes of these keys, in order. Nothing may be held yet.
+    #[inline]
+    pub fn lock<'k>(&mut self, keys: impl IntoIterator<Item = Key<'k>>, access: Access) {
+        let mut stripes: SmallVec<[u16; 8]> =
+            keys.into_iter().map(|key| key.stripe() as u16).collect();
+        if stripes.len() > 1 {
+            stripes.sort_unstable();
+            stripes.dedup();
+        }
+        stripes.into_iter().for_each(|index| self.lock_stripe(index.into(), access));
+    }
+
+    /// Takes one key's stripe. Nothing may be held yet.
+    #[inline]
+    pub fn lock_one(&mut self, key: Key, access: Access) {
+        self.lock_stripe(key.stripe(), access);
+    }
+
+    /// Takes every stripe. Nothing may be held yet.
+    pub fn lock_all(&mut self, access: Access) {
+        (0..STRIPES).for_each(|index| self.lock_stripe(index, access));
+    }
+
+    #[inline]
+    pub(super) fn lock_stripe(&mut self, index: usize, access: Access) {
+        let guard = self
+            .try_stripe(index, access, Duration::ZERO)
+            .unwrap_or_else(|| self.wait_for(index, access));
+        self.held.push((index, guard));
+    }
+
+    #[inline]
+    pub(super) fn try_stripe(
+        &self,
+        index: usize,
+        access: Access,
+        wait: Duration,
+    ) -> Option<Guard<'a>> {
+        let lock = self.keyspace.lock(index);
+        match (access, wait.is_zero()) {
+            (Access::Read, true) => lock.try_read().map(Guard::Read),
+            (Access::Write, true) => lock.try_write().map(Guard::Write),
+            (Access::Read, false) => lock.try_read_for(wait).map(Guard::Read),
+            (Access::Write, false) => lock.try_write_for(wait).map(Guard::Write),
+        }
+    }
+
+    #[cold]
+    fn wait_for(&mut self, index: usize, access: Access) -> Guard<'a> {
+        self.try_stripe(index, access, SHORT_WAIT).unwrap_or_else(|| {
+            let lock = self.keyspace.lock(index);
+            let guard = off_worker(|| match access {
+                Access::Read => Guard::Read(lock.read()),
+                Access::Write => Guard::Write(lock.write()),
+            });
+            self.read_clock();
+            guard
+        })
+    }
+
+    /// Takes in a change of role or of the memory settings.
+    pub fn refresh(&mut self, authority: Authority) {
+        (self.authority, self.budget) = (authority, self.keyspace.budget());
+    }
+
+    pub fn read_clock(&mut self) {
+        if self.authority != Authority::Replay {
+            self.now = unix_millis();
+        }
+    }
+
+    /// Takes further stripes out of order: of `keys`, or all if there are none. Since that could
+    /// deadlock, it gives up after `wait` and returns false.
+    pub fn lock_more(
+        &mut self,
+        keys: Option<&mut dyn Iterator<Item = Key>>,
+        wait: Duration,
+    ) -> bool {
+        // A later command of this transaction or script may write to them.
+        let access = Access::Write;
+        let mut take = |index: usize| {
+            let Err(at) = self.place_of(index) else { return true };
+            let guard = self
+                .try_stripe(index, access, SHORT_WAIT)
+                .or_else(|| off_worker(|| self.try_stripe(index, access, wait)));
+            guard.map(|guard| self.held.insert(at, (index, guard))).is_some()
+        };
+        match keys {
+            Some(keys) => keys.map(Key::stripe).all(&mut take),
+            None => (0..STRIPES).all(&mut take),
+        }
+    }
+
+    #[inline]
+    pub(super) fn place_of(&self, index: usize) -> Result<usize, usize> {
+        match self.held[..] {
+            [(only, _)] if only == index => Ok(0),
+            _ => self.held.binary_search_by_key(&index, |(held, _)| *held),
+        }
+    }
+
+    #[inline]
+    pub(super) fn stripe(&self, key: Key) -> &Stripe {
+        self.held[self.place_of(key.stripe()).expect("the command table declares every key")]
+            .1
+            .stripe()
+    }
+
+    #[inline]
+    pub(super) fn stripe_mut(&mut self, key: Key) -> &mut Stripe {
+        let at = self.place_of(key.stripe()).expect("the command table declares every key");
+        match &mut self.held[at].1 {
+            Guard::Write(stripe) => stripe,
+            Guard::Read(_) => unreachable!("the command table declares every write"),
+        }
+    }
+
+    /// Appends the changes to the stream and then lets go of the stripes, in that order so that
+    /// the stream has each key's changes in the order in which they happened.
+    #[inline]
+    pub fn commit(&mut self) {
+        if !self.changes.is_empty() {
+            self.keyspace.journal.append(self.changes);
+            self.changes.clear();
+        }
+        self.release_reservation();
+        self.held.clear();
+    }
+
+    /// The size of the changes that wait for the commit.
+    pub fn recorded_bytes(&self) -> usize {
+        self.changes.len()
+    }
+
+    /// Overlaps the cache misses of reading these keys, whose stripes are held.
+    #[inline]
+    pub fn prefetch<'k>(&self, keys: impl Iterator<Item = Key<'k>> + Clone) {
+        for step in [PrefetchStep::Entry, PrefetchStep::Value] {
+            keys.clone().for_each(|key| self.stripe(key).prefetch(key, step));
+        }
+    }
+
+    #[inline]
+    pub(super) fn can_see(&self, entry: &Entry) -> bool {
+        !entry.has_expired(self.now)
+            || self.authority == Authority::Replica && entry.as_filter().is_some()
+    }
+
+    /// The time to give a filter's checks.
+    #[inline]
+    pub fn filter_time(&self) -> u64 {
+        if self.authority == Authority::Primary { self.now } else { 0 }
+    }
+
+    /// The entry, unless it is missing or has expired.
+    #[inline]
+    pub fn get(&self, key: Key) -> Option<&Entry> {
+        self.stripe(key).get(key).filter(|entry| self.can_see(entry))
+    }
+
+    /// The value, which counts as used when strings are evicted.
+    #[inline]
+    pub fn read(&self, key: Key) -> Option<Value<'_>> {
+        let entry = self.get(key)?;
+        let value = entry.value();
+        if let Value::Text(_) = value {
+            self.budget.note_use(entry, self.now);
+        }
+        Some(value)
+    }
+
+    /// Sets `changed` when the key is next written.
+    pub fn watch(&mut self, key: Key, changed: &Arc<AtomicBool>) {
+        self.stripe_mut(key).watch(key, Arc::downgrade(changed));
+    }
+
+    /// Visits some entries of a database from `cursor` on, until `visit` returns false. Returns the
+    /// cursor to go on from, or 0 at the end. Either every stripe is held, or none.
+    pub fn scan(&mut self, db: u8, cursor: u64, mut visit: impl FnMut(&Entry) -> bool) -> u64 {
+        let (first, mut left) =
+            (cursor as usize % STRIPES, (cursor as usize / STRIPES).checked_sub(1));
+        let holds_all = !self.held.is_empty();
+        for index in first..STRIPES {
+            if !holds_all {
+                self.lock_stripe(index, Access::Read);
+            }
+            let stripe = self.held[if holds_all { index } else { 0 }].1.stripe();
+            let entries = stripe.table(db).map_or(&[][..], |table| &table.entries);
+            let unvisited = &entries[..left.take().unwrap_or(usize::MAX).min(entries.len())];
+            let stopped_at =
+                unvisited.iter().rposition(|entry| self.can_see(entry) && !visit(entry));
+            if !holds_all {
+                self.held.clear();
+            }
+            if let Some(left) = stopped_at {
+                return ((left + 1) * STRIPES + index) as u64;
+            }
+        }
+        0
+    }
+}
+
+impl Drop for Txn<'_> {
+    fn drop(&mut self) {
+        self.commit();
+    }
+}
