@@ -1,0 +1,61 @@
+//! Steps over Redis's types that Bloomgate does not have.
+
+use std::io::BufRead;
+
+use super::input::Input;
+use super::{RdbError, Result};
+
+/// The shape of a value.
+#[derive(Clone, Copy)]
+enum Part {
+    Length,
+    Text,
+    Raw(u64),
+    /// A length, and that many times these parts.
+    Many(&'static [Part]),
+    All(&'static [Part]),
+}
+
+use Part::{All, Length as L, Many, Raw, Text as S};
+
+const STREAM_START: Part = All(&[Many(&[S, S]), L, L, L, L, L, L, L, L]);
+const GROUP_START: Part = All(&[S, L, L, L, Many(&[Raw(24), L])]);
+const GROUP: Part = All(&[GROUP_START, Many(&[S, Raw(16), Many(&[Raw(16)])])]);
+const PRODUCERS: Part = All(&[L, L, Many(&[S, Many(&[S, L, L])]), L, L]);
+
+/// Skips a value and returns the name of its type.
+pub fn skip(input: &mut Input<impl BufRead>, value_type: u8) -> Result<&'static str> {
+    let (name, shape) = match value_type {
+        1 | 14 => ("list", Many(&[S])),
+        10 => ("list", S),
+        18 => ("list", Many(&[L, S])),
+        2 => ("set", Many(&[S])),
+        11 | 20 => ("set", S),
+        5 => ("zset", Many(&[S, Raw(8)])),
+        12 | 17 => ("zset", S),
+        4 => ("hash", Many(&[S, S])),
+        9 | 13 | 16 => ("hash", S),
+        24 => ("hash", All(&[Raw(8), Many(&[L, S, S])])),
+        25 => ("hash", All(&[Raw(8), S])),
+        19 => (
+            "stream",
+            All(&[STREAM_START, Many(&[GROUP_START, Many(&[S, Raw(8), Many(&[Raw(16)])])])]),
+        ),
+        21 => ("stream", All(&[STREAM_START, Many(&[GROUP])])),
+        26 => ("stream", All(&[STREAM_START, Many(&[GROUP]), PRODUCERS])),
+        27 => ("stream", All(&[STREAM_START, Many(&[GROUP, Many(&[Raw(16)])]), PRODUCERS])),
+        _ => return Err(RdbError::UnknownType(value_type)),
+    };
+    skip_part(input, shape)?;
+    Ok(name)
+}
+
+fn skip_part(input: &mut Input<impl BufRead>, part: Part) -> Result<()> {
+    match part {
+        L => input.length().map(drop),
+        S => input.skip_string().map(drop),
+        Raw(len) => input.skip(len),
+        Many(parts) => (0..input.length()?).try_for_each(|_| skip_part(input, All(parts))),
+        All(parts) => parts.iter().try_for_each(|&part| skip_part(input, part)),
+    }
+}
