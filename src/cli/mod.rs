@@ -1,8 +1,80 @@
 //! The command line.
 
+mod check;
+mod load;
+mod serve;
+mod size;
+
 use std::process::ExitCode;
+
+use clap::error::ErrorKind;
+use clap::{Parser, Subcommand};
+
+/// A Redis-compatible server for Bloom filters and their relatives that never answers a false "absent".
+#[derive(Parser)]
+#[command(version, args_conflicts_with_subcommands = true, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    serve: serve::Arguments,
+}
+
+const EXAMPLES: &str = "Examples:
+  bloomgate                                     serve on 127.0.0.1:6379, with the data in this directory
+  bloomgate bloomgate.conf --port 7000          take settings from a file, and override one
+  bloomgate load users --column id users.csv    fill a guard on a running server
+  bloomgate size --items 10M --error 1%         see what a filter will take";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the server (the default)
+    Serve(serve::Arguments),
+    /// Fill or rebuild a filter on a running server, from a file, PostgreSQL or a command
+    Load(Box<load::Arguments>),
+    /// Show what filters of each kind take for a number of items, or hold in an amount of memory
+    Size(size::Arguments),
+    /// Verify and summarise a data directory without changing it
+    Check(check::Arguments),
+}
 
 /// Runs the program with the process's arguments.
 pub fn run() -> ExitCode {
-    ExitCode::SUCCESS
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error)
+            if matches!(error.kind(), ErrorKind::DisplayHelp | ErrorKind::DisplayVersion) =>
+        {
+            error.exit()
+        }
+        Err(error) => {
+            let text = error.to_string();
+            let lines = text
+                .lines()
+                .map(str::trim)
+                .take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
+            eprintln!(
+                "bloomgate: {}",
+                lines
+                    .filter(|line| !line.is_empty())
+                    .collect::<Vec<_>>()
+                    .join(" ")
+                    .trim_start_matches("error: ")
+            );
+            return ExitCode::from(2);
+        }
+    };
+    let outcome = match cli.command.unwrap_or(Command::Serve(cli.serve)) {
+        Command::Serve(arguments) => serve::run(arguments),
+        Command::Load(arguments) => load::run(*arguments),
+        Command::Size(arguments) => size::run(arguments),
+        Command::Check(arguments) => check::run(arguments),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("bloomgate: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
 }

@@ -1,0 +1,50 @@
+//! Holds back the replies to writes until the log, and for filters the replicas, have them.
+
+use super::batch::Held;
+use super::context::Awaits;
+use super::error::{Error, NO_REPLICAS, READ_ONLY, disk_failure};
+use super::session::Session;
+use crate::resp::Reply;
+
+/// Call it after [`execute`](super::execute) if it held any replies. Those whose changes cannot be
+/// made safe become errors. A write waits even if it changed nothing: its "already there" may rest
+/// on another client's add that is not safe yet.
+pub async fn release(session: &mut Session, reply: &mut Reply, held: &mut Vec<Held>) {
+    let (node, position) = (&*session.node, session.node.keyspace.journal.end());
+    session.last_write = position;
+    let log = &node.storage.log;
+    if log.written() < position {
+        // Lets the other connections that are ready run first, so that one write serves them all.
+        tokio::task::yield_now().await;
+    }
+    let awaits_replicas = held.iter().any(|held| held.awaits == Awaits::LogAndReplicas);
+    let refusal = if log.write_through(position).is_err() || log.settle(position).await.is_err() {
+        Some((Awaits::Log, disk_failure(log.failure())))
+    } else if awaits_replicas && node.replicas.must_wait(&session.settings) {
+        let confirmed = node.replicas.confirmed(position).await;
+        (confirmed < node.replicas.required(&node.settings()))
+            .then_some((Awaits::LogAndReplicas, NO_REPLICAS))
+    } else {
+        None
+    };
+    // A server that has just been demoted is about to lose what its new primary does not have.
+    let demoted = || {
+        (awaits_replicas && node.role.is_replica()).then_some((Awaits::LogAndReplicas, READ_ONLY))
+    };
+    if let Some((from, error)) = refusal.or_else(demoted) {
+        let refused = held.iter().filter(|held| held.awaits >= from);
+        node.stats.count_errors(&error.0, refused.clone().map(|held| held.replies).sum());
+        replace(reply, refused, &error);
+    }
+    held.clear();
+}
+
+fn replace<'a>(reply: &mut Reply, refused: impl Iterator<Item = &'a Held>, error: &Error) {
+    let (old, mut copied) = (std::mem::take(&mut reply.buffer), 0);
+    for held in refused {
+        reply.buffer.extend_from_slice(&old[copied..held.bytes.start]);
+        (0..held.replies).for_each(|_| reply.error(error));
+        copied = held.bytes.end;
+    }
+    reply.buffer.extend_from_slice(&old[copied..]);
+}

@@ -1,0 +1,149 @@
+-- Builds the world that scripts see, and returns the function that runs one.
+-- A thread's scripts share this state, so none may change anything that another could notice.
+
+---@type { redis: table, cjson: table, is_stopped: fun(): boolean }
+local host = ...
+
+local error, pcall, rawset, select, setmetatable, type = error, pcall, rawset, select, setmetatable, type
+local is_stopped = host.is_stopped
+
+-- Lua 5.1 matches by recursion in C, as deep as the pattern is long.
+local MAX_PATTERN = 2000
+
+---@type table<table, boolean>
+local protected = {}
+
+---@param contents table
+---@return table
+local function read_only(contents)
+  local proxy = setmetatable({}, {
+    __index = contents,
+    __newindex = function()
+      error("Attempt to modify a readonly table", 2)
+    end,
+    __metatable = false,
+  })
+  protected[proxy] = true
+  return proxy
+end
+
+-- Guards a function that would write to its first argument without asking the metatable.
+---@param write function
+---@return function
+local function refusing_protected(write)
+  return function(target, ...)
+    if protected[target] then
+      error("Attempt to modify a readonly table", 2)
+    end
+    return write(target, ...)
+  end
+end
+
+for _, name in ipairs({ "find", "match", "gmatch", "gsub" }) do
+  local search = string[name]
+  rawset(string, name, function(text, pattern, ...)
+    if type(pattern) == "string" and #pattern > MAX_PATTERN and not (name == "find" and select(2, ...)) then
+      error("pattern too complex", 2)
+    end
+    return search(text, pattern, ...)
+  end)
+end
+rawset(string, "dump", nil)
+rawset(string, "gfind", nil)
+rawset(table, "insert", refusing_protected(table.insert))
+getmetatable("").__metatable = false
+
+-- A script that is being stopped must not be able to catch that.
+---@param ok boolean
+---@return boolean, ...
+local function unless_stopped(ok, ...)
+  if not ok and is_stopped() then
+    error("the script was stopped", 0)
+  end
+  return ok, ...
+end
+
+---@param handler function
+---@param ok boolean
+---@return boolean, ...
+local function handled(handler, ok, ...)
+  if ok then
+    return true, ...
+  end
+  return false, handler(...)
+end
+
+local redis = host.redis
+local call = redis.pcall
+
+---@return any
+function redis.call(...)
+  local reply = call(...)
+  if type(reply) == "table" and reply.err then
+    error(reply)
+  end
+  return reply
+end
+
+---@param text string
+---@return table
+function redis.status_reply(text)
+  return { ok = text }
+end
+
+---@param text string
+---@return table
+function redis.error_reply(text)
+  return { err = text }
+end
+
+-- Scripts written for Redis before 5 ask for what is the only way here.
+---@return boolean
+function redis.replicate_commands()
+  return true
+end
+
+local globals = {
+  redis = read_only(redis),
+  cjson = read_only(host.cjson),
+  math = read_only(math),
+  string = read_only(string),
+  table = read_only(table),
+  rawset = refusing_protected(rawset),
+  pcall = function(...)
+    return unless_stopped(pcall(...))
+  end,
+  -- The handler runs after the unwinding, since during it no hook could stop the handler.
+  xpcall = function(body, handler)
+    return handled(handler, unless_stopped(pcall(body)))
+  end,
+}
+for name in
+  ("assert error getmetatable ipairs next pairs rawequal rawget select setmetatable tonumber tostring type unpack _VERSION"):gmatch(
+    "%S+"
+  )
+do
+  globals[name] = _G[name]
+end
+globals.server = globals.redis
+globals._G = read_only(globals)
+setmetatable(globals, {
+  __index = function(_, name)
+    error("Script attempted to access nonexistent global variable '" .. tostring(name) .. "'", 2)
+  end,
+})
+-- Present from the start, so that setting them never resizes the table.
+globals.KEYS, globals.ARGV = false, false
+
+---@param script function
+---@param keys string[]
+---@param arguments string[]
+---@return boolean, any
+local function run(script, keys, arguments)
+  globals.KEYS, globals.ARGV = keys, arguments
+  local ok, result = pcall(script)
+  globals.KEYS, globals.ARGV = false, false
+  return ok, result
+end
+
+return globals._G, run

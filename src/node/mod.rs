@@ -1,0 +1,135 @@
+//! What all connections and background tasks of one server share.
+
+mod channels;
+mod clients;
+mod lifecycle;
+pub mod process;
+mod replicas;
+mod role;
+mod scripts;
+mod slowlog;
+mod stats;
+mod warnings;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
+
+use parking_lot::{Mutex, RwLock};
+use subtle::ConstantTimeEq;
+
+pub use channels::Subscribers;
+pub use clients::{Client, ClientKind, Profile};
+pub use lifecycle::Phase;
+pub use replicas::Replica;
+pub use role::{History, LinkState, Orders};
+pub use scripts::{LongScript, Sha};
+pub use slowlog::SlowCommand;
+pub use stats::{CommandStat, MAX_COMMANDS, Shard, Stat, Tally};
+
+use crate::config::Settings;
+use crate::keyspace::{Budget, Keyspace};
+use crate::persist::{Machine, Storage, random_u64};
+
+pub struct Node {
+    pub keyspace: Arc<Keyspace>,
+    pub storage: Arc<Storage>,
+    settings: RwLock<Arc<Settings>>,
+    settings_version: AtomicU64,
+    /// Held while the log is brought in line with changed settings.
+    pub reconfiguring: Mutex<()>,
+    pub config_file: Option<PathBuf>,
+    pub run_id: String,
+    pub started: Instant,
+    lifecycle: lifecycle::Lifecycle,
+    pub role: role::Role,
+    pub replicas: replicas::Replicas,
+    pub clients: clients::Clients,
+    pub channels: Subscribers,
+    pub patterns: Subscribers,
+    pub monitors: channels::Monitors,
+    pub scripts: scripts::Scripts,
+    pub stats: stats::Stats,
+    pub slowlog: Mutex<slowlog::Slowlog>,
+    pub warnings: warnings::Warnings,
+}
+
+/// Forty hexadecimal digits, as Redis's run and replication ids are.
+pub fn random_id() -> String {
+    format!("{:016x}{:016x}{:08x}", random_u64(), random_u64(), random_u64() as u32)
+}
+
+impl Node {
+    /// Locks the data directory. The node answers `-LOADING` until [`load`](Self::load) is done.
+    pub fn open(
+        settings: Settings,
+        config_file: Option<PathBuf>,
+        machine: Machine,
+    ) -> anyhow::Result<Self> {
+        let keyspace = Arc::new(Keyspace::default());
+        let node = Self {
+            storage: Arc::new(Storage::open(&settings, Arc::clone(&keyspace), machine)?),
+            keyspace,
+            role: role::Role::new(settings.replica_of.clone()),
+            settings: RwLock::new(Arc::new(settings)),
+            settings_version: AtomicU64::new(0),
+            reconfiguring: Mutex::default(),
+            config_file,
+            run_id: random_id(),
+            started: Instant::now(),
+            lifecycle: Default::default(),
+            replicas: Default::default(),
+            clients: Default::default(),
+            channels: Default::default(),
+            patterns: Default::default(),
+            monitors: Default::default(),
+            scripts: Default::default(),
+            stats: Default::default(),
+            slowlog: Default::default(),
+            warnings: Default::default(),
+        };
+        node.change_settings(|_| {});
+        Ok(node)
+    }
+
+    pub fn settings(&self) -> Arc<Settings> {
+        Arc::clone(&self.settings.read())
+    }
+
+    /// Changes with the settings, so that connections can keep theirs until it does.
+    #[inline]
+    pub fn settings_version(&self) -> u64 {
+        self.settings_version.load(Ordering::Acquire)
+    }
+
+    pub fn change_settings(&self, change: impl FnOnce(&mut Settings)) {
+        let mut current = self.settings.write();
+        let settings = Arc::make_mut(&mut current);
+        change(settings);
+        self.keyspace.set_budget(Budget {
+            max_bytes: settings.max_memory.bytes(),
+            policy: settings.eviction,
+        });
+        self.storage.log.backlog.set_sizes(settings.backlog_size.0, settings.output_limits.replica);
+        log::set_max_level(settings.log_level.filter());
+        self.settings_version.fetch_add(1, Ordering::Release);
+    }
+
+    /// The data, the clients' large buffers and the replicas' backlog.
+    pub fn used_memory(&self) -> usize {
+        let backlog = self.storage.log.backlog.range().map_or(0, |range| range.end - range.start);
+        let used = self.keyspace.used_bytes() + self.clients.buffer_bytes() + backlog as usize;
+        self.stats.peak_memory.fetch_max(used, Ordering::Relaxed);
+        used
+    }
+
+    /// In constant time. Anything is accepted if there is no password.
+    pub fn accepts_password(&self, given: &[u8]) -> bool {
+        // Hashed first, so that not even the length shows in the time taken.
+        let hash = |password: &[u8]| ring::digest::digest(&ring::digest::SHA256, password);
+        self.settings().password.as_ref().is_none_or(|password| {
+            hash(password.as_bytes()).as_ref().ct_eq(hash(given).as_ref()).into()
+        })
+    }
+}

@@ -1,0 +1,93 @@
+//! Follows a Bloomgate primary: applies its change stream, confirms it, and keeps a lease.
+
+use std::convert::Infallible;
+use std::pin::pin;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+
+use super::STREAM_LIMITS;
+use super::link::Link;
+use crate::keyspace::journal::{HEADER_LEN, Record};
+use crate::keyspace::off_worker;
+use crate::node::{Node, random_id};
+use crate::resp::{Requests, parse_integer};
+
+/// A lease is asked for this many times in its length, so that a few may be refused or late.
+const ASKS_PER_LEASE: u32 = 8;
+const FIRST_ASK_INTERVAL: Duration = Duration::from_millis(25);
+const LARGE_RECORD: usize = 1 << 20;
+
+pub async fn follow(link: &mut Link<'_>) -> Result<Infallible> {
+    let node = link.node;
+    let (mut messages, mut changes, mut confirmed, mut ask_interval) =
+        (Requests::default(), Vec::new(), None, FIRST_ASK_INTERVAL);
+    let mut next_ask = pin!(tokio::time::sleep(Duration::ZERO));
+    loop {
+        link.receive(&mut messages.buffer, next_ask.as_mut()).await?;
+        {
+            let _role = link.hold_role()?;
+            while messages.decode(STREAM_LIMITS).map(|()| messages.ready() > 0)? {
+                let args = messages.args(0..1);
+                let number = |index| {
+                    args.get(index)
+                        .and_then(parse_integer)
+                        .and_then(|number| u64::try_from(number).ok())
+                };
+                match (args.at(0), args.get(1), number(1).zip(number(2))) {
+                    (b"CHANGES", Some(bytes), _) => apply(node, &mut changes, bytes)?,
+                    (b"LEASE", _, Some((asked_at, millis))) => {
+                        node.set_lease(asked_at.saturating_add(millis.saturating_mul(1000)));
+                        ask_interval = Duration::from_millis(millis) / ASKS_PER_LEASE;
+                    }
+                    (b"PING", ..) => {}
+                    _ => bail!("the primary sent something other than its changes"),
+                }
+                messages.consume(1);
+            }
+        }
+
+        let (now, applied) = (tokio::time::Instant::now(), node.keyspace.journal.end());
+        let asks = now >= next_ask.deadline();
+        if asks {
+            next_ask.as_mut().reset(now + ask_interval);
+        }
+        if confirmed.replace(applied) != Some(applied) || asks {
+            link.acknowledge(
+                applied,
+                (asks && node.settings().replica_ack).then(|| node.uptime_micros()),
+            )
+            .await?;
+        }
+    }
+}
+
+/// Applies the records that `bytes` completes, and keeps the start of the next in `changes`.
+fn apply(node: &Node, changes: &mut Vec<u8>, bytes: &[u8]) -> Result<()> {
+    changes.extend_from_slice(bytes);
+    let mut done = 0;
+    loop {
+        let applied = match Record::at(node.keyspace.journal.end(), &changes[done..]) {
+            Record::Incomplete(_) => break,
+            Record::Damaged => Err(anyhow::anyhow!("a record is damaged or out of place")),
+            Record::Whole(payload) => {
+                done += HEADER_LEN + payload.len();
+                let replay = || node.keyspace.replay(payload, true);
+                if payload.len() > LARGE_RECORD { off_worker(replay) } else { replay() }
+                    .map_err(Into::into)
+            }
+        };
+        if applied.is_err() {
+            // The data may no longer be that of any position, so only a full sync will do.
+            node.role.history.lock().id = random_id();
+            node.role.link.lock().has_synced = false;
+            let _ = off_worker(|| node.storage.update_replication(|state| state.id = None));
+            return applied.context("cannot apply the primary's changes");
+        }
+    }
+    if done > 0 {
+        changes.drain(..done);
+        changes.shrink_to(LARGE_RECORD);
+    }
+    Ok(())
+}

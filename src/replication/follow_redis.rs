@@ -1,0 +1,202 @@
+//! Follows a Redis primary by running its commands, so that filters end up with the very same bits.
+
+use std::convert::Infallible;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+
+use super::link::{Link, Stuck};
+use super::sync::Synced;
+use super::{STREAM_LIMITS, dialect, in_time};
+use crate::command::{self, Scratch, Session};
+use crate::config::{DefaultLayout, Setting, Settings};
+use crate::node::Node;
+use crate::resp::client::Frame;
+use crate::resp::{Args, Reply, Requests, quote};
+
+const ACK_INTERVAL: Duration = Duration::from_millis(250);
+/// The settings that decide what a filter is when an add creates it.
+const FILTER_DEFAULTS: [&str; 7] = [
+    "bf-error-rate",
+    "bf-initial-size",
+    "bf-expansion-factor",
+    "cf-initial-size",
+    "cf-bucket-size",
+    "cf-max-iterations",
+    "cf-expansion-factor",
+];
+
+/// The settings under which the primary's commands mean here what they meant there.
+pub async fn primary_defaults(link: &mut Link<'_>) -> Result<Settings> {
+    let mut settings = Settings::clone(&link.node.settings());
+    (settings.filter_layout, settings.max_bulk.0, settings.input_limit.0) =
+        (DefaultLayout::Redis, STREAM_LIMITS.bulk_bytes, u32::MAX as usize);
+    let request = [&["CONFIG", "GET"][..], &FILTER_DEFAULTS].concat();
+    match in_time(settings.replication_timeout, link.connection.call(&request)).await? {
+        // It is empty if the primary has no filters to create.
+        Frame::Array(pairs) => {
+            for pair in pairs.chunks(2) {
+                let [Frame::BulkString(name), Frame::BulkString(value)] = pair else { continue };
+                let Some(setting) =
+                    Setting::named(name).filter(|setting| FILTER_DEFAULTS.contains(&setting.name))
+                else {
+                    continue;
+                };
+                (setting.set)(&mut settings, &String::from_utf8_lossy(value))
+                    .map_err(|expected| anyhow!("the primary's {} {expected}", setting.name))?;
+            }
+        }
+        Frame::Error(text) if text.starts_with("LOADING") => {
+            anyhow::bail!("the primary says: {text}")
+        }
+        _ if settings.primary_has_same_defaults => {}
+        _ => {
+            let names = FILTER_DEFAULTS.join(", ");
+            let advice = anyhow!(
+                "the primary refuses CONFIG GET; set {names} here to its values, and then primary-has-same-defaults to yes"
+            );
+            return Err(advice.context(Stuck));
+        }
+    }
+    Ok(settings)
+}
+
+/// Where we are in a Redis primary's stream. It outlives a connection, for a partial resync.
+pub struct RedisPrimary {
+    id: String,
+    offset: u64,
+    /// It may be in the middle of a transaction.
+    session: Session,
+}
+
+impl RedisPrimary {
+    pub fn after(
+        node: &Arc<Node>,
+        synced: Synced,
+        old: Option<Self>,
+        defaults: Settings,
+    ) -> Result<Self> {
+        let Some((offset, db)) = synced.restart else {
+            let mut primary = old.context("the primary offers to go on from nowhere")?;
+            (primary.id, primary.session.settings) = (synced.id, Arc::new(defaults));
+            return Ok(primary);
+        };
+        Ok(Self {
+            id: synced.id,
+            offset,
+            session: Session::of_primary(Arc::clone(node), defaults, db),
+        })
+    }
+
+    pub fn resume_point(&self) -> (String, u64) {
+        (self.id.clone(), self.offset)
+    }
+
+    pub async fn follow(&mut self, link: &mut Link<'_>) -> Result<Infallible> {
+        let node = link.node;
+        let (mut stream, mut runner, mut received) =
+            (Requests::default(), Runner::default(), self.offset);
+        let mut next_ack = pin!(tokio::time::sleep(Duration::ZERO));
+        loop {
+            received += link.receive(&mut stream.buffer, next_ack.as_mut()).await? as u64;
+            let mut must_ack = tokio::time::Instant::now() >= next_ack.deadline();
+            {
+                let _role = link.hold_role()?;
+                while stream.decode(STREAM_LIMITS).map(|()| stream.ready() > 0)? {
+                    for args in (0..stream.ready()).map(|at| stream.args(at..at + 1)) {
+                        must_ack |= args.at(0).eq_ignore_ascii_case(b"REPLCONF");
+                        runner.take(node, &mut self.session, args).context(Stuck)?;
+                    }
+                    runner.run(node, &mut self.session).context(Stuck)?;
+                    stream.consume(stream.ready());
+                    self.offset = received - stream.backlog() as u64;
+                }
+                // Redis never waits for us, so this is as near to being in sync as we can get.
+                node.set_lease(u64::MAX);
+            }
+            node.role.link.lock().redis_offset = Some(self.offset);
+            if must_ack {
+                next_ack.as_mut().reset(tokio::time::Instant::now() + ACK_INTERVAL);
+                link.acknowledge(self.offset, None).await?;
+            } else {
+                // A failure is found when the offset is next confirmed.
+                let _ = node.storage.log.write_all();
+            }
+        }
+    }
+}
+
+/// Gathers the primary's commands in our spelling, to run them as batches.
+#[derive(Default)]
+struct Runner {
+    gathered: Reply,
+    requests: Requests,
+    replies: Reply,
+    scratch: Scratch,
+}
+
+impl Runner {
+    fn take(&mut self, node: &Node, session: &mut Session, args: Args) -> Result<()> {
+        let is = |name: &[u8]| args.at(0).eq_ignore_ascii_case(name);
+        if is(b"PING") || is(b"REPLCONF") {
+            return Ok(());
+        }
+        if command::find(args).is_some() {
+            dialect::translate(args, &mut self.gathered);
+            return Ok(());
+        }
+        self.run(node, session)?;
+        skip(
+            node,
+            &format!("the primary sent {}, which Bloomgate does not have", quote(args.at(0))),
+        )?;
+        // Such commands as SETBIT change a string, which would otherwise be served stale from now on.
+        let changed = args
+            .get(if is(b"BITOP") { 2 } else { 1 })
+            .filter(|_| dialect::changes_a_string(args.at(0)));
+        changed.into_iter().for_each(|key| self.gathered.bulks([b"DEL", key]));
+        Ok(())
+    }
+
+    fn run(&mut self, node: &Node, session: &mut Session) -> Result<()> {
+        self.requests.buffer.append(&mut self.gathered.buffer);
+        while self.requests.decode(STREAM_LIMITS).map(|()| self.requests.ready() > 0)? {
+            command::execute(
+                node,
+                session,
+                &mut self.requests,
+                &mut self.replies,
+                &mut self.scratch,
+            );
+            self.replies.buffer.clear();
+            self.scratch.held.clear();
+            if let Some(error) = session.refused.take() {
+                // Only the start: the rest of such a message may quote the command's arguments.
+                let cause = error.0.split('\'').next().unwrap_or_default();
+                let refusal = format!("a command of the primary's failed here with: {cause}");
+                // Going on past a refused SELECT would put another database's keys in this one.
+                anyhow::ensure!(!cause.contains("DB index") && !cause.starts_with("OOM"), refusal);
+                skip(node, &refusal)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn skip(node: &Node, cause: &str) -> Result<()> {
+    anyhow::ensure!(
+        node.settings().skip_unsupported,
+        "{cause}; to leave such commands out, set skip-unsupported-keys to yes"
+    );
+    let mut link = node.role.link.lock();
+    link.skipped_commands += 1;
+    if link.skipped_commands.is_power_of_two() {
+        log::warn!(
+            "{} of the primary's commands have been left out; the latest because {cause}",
+            link.skipped_commands
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,113 @@
+//! `PSYNC` from the replica's end, and the full sync that may follow.
+
+use std::fs::File;
+
+use anyhow::{Context, Result, bail};
+use bytes::Buf;
+use tokio::io::AsyncWriteExt;
+
+use super::in_time;
+use super::link::{Fatal, Link, Stuck};
+use crate::keyspace::off_worker;
+use crate::node::{LinkState, Phase, random_id};
+
+const MAX_LINE_BYTES: usize = 4096;
+
+pub struct Synced {
+    /// The primary's history.
+    pub id: String,
+    /// After a full sync: where the primary's stream goes on, and the database that it has selected.
+    pub restart: Option<(u64, u8)>,
+}
+
+/// `resume` is the history and position that our data has.
+pub async fn synchronise(link: &mut Link<'_>, resume: Option<(String, u64)>) -> Result<Synced> {
+    let (id, offset) =
+        resume.map_or(("?".into(), "-1".into()), |(id, position)| (id, (position + 1).to_string()));
+    in_time(
+        link.node.settings().replication_timeout,
+        link.connection.send(&["PSYNC", &id, &offset]),
+    )
+    .await?;
+    let line = read_line(link).await?;
+    match line.split(' ').collect::<Vec<_>>()[..] {
+        ["+CONTINUE"] => Ok(Synced { id, restart: None }),
+        ["+CONTINUE", id] => Ok(Synced { id: id.into(), restart: None }),
+        ["+FULLRESYNC", id, position] => {
+            let position = position.parse().context("the primary's offset is malformed")?;
+            link.node.role.link.lock().state = LinkState::Syncing;
+            let file = receive_snapshot(link).await?;
+            let db = off_worker(|| adopt(link, &file))?;
+            Ok(Synced { id: id.into(), restart: Some((position, db)) })
+        }
+        _ => bail!("the primary says: {}", line.trim_start_matches('-')),
+    }
+}
+
+async fn fill(link: &mut Link<'_>) -> Result<()> {
+    Ok(in_time(link.node.settings().replication_timeout, link.connection.fill()).await?)
+}
+
+/// Skips the empty lines by which a primary shows that it is still preparing.
+async fn read_line(link: &mut Link<'_>) -> Result<String> {
+    loop {
+        let input = &mut link.connection.input;
+        match memchr::memchr(b'\n', input).map(|end| input.split_to(end + 1)) {
+            Some(line) if line.trim_ascii().is_empty() => {}
+            Some(line) => return Ok(String::from_utf8_lossy(line.trim_ascii()).into()),
+            None if input.len() > MAX_LINE_BYTES => {
+                bail!("the primary does not speak Redis's protocol")
+            }
+            None => fill(link).await?,
+        }
+    }
+}
+
+async fn receive_snapshot(link: &mut Link<'_>) -> Result<File> {
+    let line = read_line(link).await?;
+    let mut missing: usize = line
+        .strip_prefix('$')
+        .and_then(|len| len.parse().ok())
+        .with_context(|| format!("the primary says: {line}"))?;
+    log::info!("receiving the primary's snapshot of {missing} bytes");
+    let mut file = tokio::fs::File::from_std(link.node.storage.create_arriving()?);
+    while missing > 0 {
+        let input = &mut link.connection.input;
+        if input.len() < missing.min(1 << 20) {
+            input.reserve(1 << 20);
+            fill(link).await?;
+            continue;
+        }
+        let piece = input.len().min(missing);
+        file.write_all(&input[..piece]).await.context("cannot store the primary's snapshot")?;
+        input.advance(piece);
+        missing -= piece;
+    }
+    file.flush().await.context("cannot store the primary's snapshot")?;
+    Ok(file.into_std().await)
+}
+
+/// It blocks, and so cannot be cancelled halfway.
+fn adopt(link: &Link, file: &File) -> Result<u8> {
+    let (node, settings) = (link.node, link.node.settings());
+    node.storage.vet_arriving(file, &settings).context(Stuck)?;
+    if !node.change_phase(Phase::Serving, Phase::Loading) {
+        bail!("the server is stopping");
+    }
+    tokio::runtime::Handle::current().block_on(node.quiesce());
+    let adopted = match node.role.hold(link.serial) {
+        Some(_role) => {
+            node.role.history.lock().id = random_id();
+            node.storage.adopt_arriving(file, &settings).context(Fatal)?
+        }
+        None => Err(anyhow::anyhow!("the role has changed")),
+    };
+    node.change_phase(Phase::Loading, Phase::Serving);
+    let contents = adopted?;
+    log::info!(
+        "loaded {} filters and {} strings from the primary",
+        contents.filters,
+        contents.strings
+    );
+    Ok(contents.stream_db)
+}

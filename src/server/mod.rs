@@ -1,0 +1,89 @@
+//! Runs a server: its listeners, its connections and its background work.
+
+mod background;
+mod buffers;
+mod connection;
+mod http;
+mod listen;
+mod socket;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::config::{Settings, tls};
+use crate::node::{Node, Phase};
+use crate::persist::Machine;
+use crate::replication;
+
+/// For the log, snapshots, listeners and the HTTP port, so that clients cannot take them all.
+const RESERVED_DESCRIPTORS: u64 = 128;
+
+/// Serves until a signal or `SHUTDOWN`.
+pub fn run(mut settings: Settings, config_file: Option<PathBuf>) -> Result<()> {
+    fit_clients_to_descriptors(&mut settings);
+    // Each client that waits long for a lock takes a thread, and the workers must not run out.
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .max_blocking_threads(settings.max_clients as usize + 512)
+        .build()?;
+    let outcome = runtime.block_on(serve(settings, config_file));
+    runtime.shutdown_background();
+    outcome
+}
+
+fn fit_clients_to_descriptors(settings: &mut Settings) {
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let most = descriptors.saturating_sub(RESERVED_DESCRIPTORS).max(descriptors / 2);
+    if u64::from(settings.max_clients) > most {
+        log::warn!(
+            "maxclients is lowered to {most}, since the process may open only {descriptors} files"
+        );
+        settings.max_clients = most as u32;
+    }
+}
+
+async fn serve(settings: Settings, config_file: Option<PathBuf>) -> Result<()> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    // A file that reaches its size limit must fail a write, not end the process.
+    let _file_too_large = signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?;
+    let link_tls = settings.tls_replication.then(|| tls::replica_config(&settings)).transpose()?;
+    let (listeners, _socket_file) = listen::Listeners::bind(&settings)?;
+    let node = Arc::new(Node::open(settings, config_file, Machine::default())?);
+    let addresses = listeners.describe();
+    listeners.accept_all(&node);
+
+    let stopping = Arc::clone(&node);
+    tokio::spawn(async move {
+        loop {
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            }
+            // If it fails it says why, and the server goes on.
+            let _ = stopping.shut_down(None).await;
+        }
+    });
+    let loading = Arc::clone(&node);
+    tokio::select! {
+        loaded = tokio::task::spawn_blocking(move || loading.load()) => loaded??,
+        () = node.phase_becomes(|phase| phase == Phase::Stopped) => return Ok(()),
+    }
+    log::info!("Bloomgate {} is ready on {addresses}", env!("CARGO_PKG_VERSION"));
+
+    let housekeeping = Arc::clone(&node);
+    std::thread::Builder::new()
+        .name("upkeep".into())
+        .spawn(move || background::keep_house(&housekeeping))?;
+    tokio::spawn(background::save_when_due(Arc::clone(&node)));
+    tokio::select! {
+        fatal = tokio::spawn(replication::follow_orders(Arc::clone(&node), link_tls)) => Err(fatal?),
+        () = node.phase_becomes(|phase| phase == Phase::Stopped) => Ok(()),
+    }
+}
