@@ -28,6 +28,7 @@ pub const COMMANDS: &[Command] = &[
     Command { name: "slowlog|get", arity: -2, keys: Keys::None, flags: ANY_TIME, run: One(slowlog_get), syntax: "[count]", summary: "Returns the latest slow commands." },
     Command { name: "slowlog|len", arity: 2, keys: Keys::None, flags: ANY_TIME, run: One(slowlog_len), syntax: "", summary: "Returns the length of the slow log." },
     Command { name: "slowlog|reset", arity: 2, keys: Keys::None, flags: ANY_TIME, run: One(slowlog_reset), syntax: "", summary: "Empties the slow log." },
+    Command { name: "latency|latest", arity: 2, keys: Keys::None, flags: ANY_TIME, run: One(latency_latest), syntax: "", summary: "Returns no events, as Redis does with its latency monitor off." },
     Command { name: "monitor", arity: 1, keys: Keys::None, flags: ANY_TIME.union(Flags::NO_MULTI), run: One(monitor), syntax: "", summary: "Streams every command that the server runs." },
     Command { name: "module|list", arity: 2, keys: Keys::None, flags: ANY_TIME, run: One(module_list), syntax: "", summary: "Lists the bf module, which clients look for." },
 ];
@@ -205,6 +206,11 @@ fn slowlog_len(ctx: &mut Context, _: Args) -> Result {
 fn slowlog_reset(ctx: &mut Context, _: Args) -> Result {
     ctx.node.slowlog.lock().entries.clear();
     ctx.reply.ok();
+    Ok(())
+}
+
+fn latency_latest(ctx: &mut Context, _: Args) -> Result {
+    ctx.reply.array(0);
     Ok(())
 }
 

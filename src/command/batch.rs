@@ -79,6 +79,7 @@ pub fn execute(
         reply,
         stats,
         gate,
+        command: "",
         awaits: Awaits::Nothing,
         is_nested: false,
         tally: Tally::default(),
@@ -280,6 +281,7 @@ impl Context<'_> {
             return;
         }
         if let Some(row) = step.row {
+            self.command = row.name;
             self.stats.add_to_command(row.index, CommandStat::Rejected, step.run.count as u64);
         }
         match &mut self.session.queue {

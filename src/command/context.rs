@@ -28,6 +28,8 @@ pub struct Context<'a> {
     pub reply: &'a mut Reply,
     pub stats: &'a Shard,
     pub gate: Gate,
+    /// The name of the command that is running, or was last refused.
+    pub command: &'static str,
     /// Of the current top-level command and all that it runs.
     pub awaits: Awaits,
     /// Inside `EXEC` or a script, so stripes may be held and nothing may wait.
@@ -47,6 +49,7 @@ impl Context<'_> {
     pub(super) fn call(&mut self, row: &'static Row, run: Run) {
         let start = self.reply.buffer.len();
         let mut flags = row.flags;
+        self.command = row.name;
         if flags.contains(Flags::MAYBE_FILTER) && !self.gate.loading {
             let holds_filter =
                 |name| self.txn.get(self.key(name)).and_then(Entry::as_filter).is_some();
@@ -89,7 +92,7 @@ impl Context<'_> {
         self.node.stats.count_errors(&error.0, count);
         (0..count).for_each(|_| self.reply.error(error));
         if self.session.is_primary {
-            self.session.refused.get_or_insert_with(|| error.clone());
+            self.session.refused.get_or_insert_with(|| (self.command, error.clone()));
         }
     }
 

@@ -21,6 +21,8 @@ pub const WRONG_TYPE: Error =
     error("WRONGTYPE Operation against a key holding the wrong kind of value");
 pub const NOT_INTEGER: Error = error("ERR value is not an integer or out of range");
 pub const NOT_FOUND: Error = error("ERR not found");
+pub const HALF_LOADED: Error =
+    error("ERR the filter is half-loaded: send the rest of its chunks with LOADCHUNK, or DEL it");
 pub const READ_ONLY: Error = error("READONLY You can't write against a read only replica.");
 pub const NO_REPLICAS: Error = error(
     "NOREPLICAS Not enough replicas are in sync, and one may have been promoted in this server's place. \

@@ -31,6 +31,7 @@ pub const COMMANDS: &[Command] = &[
     help_row("client|help"),
     help_row("command|help"),
     help_row("config|help"),
+    help_row("latency|help"),
     help_row("memory|help"),
     help_row("module|help"),
     help_row("script|help"),

@@ -71,9 +71,19 @@ fn type_of(ctx: &mut Context, args: Args) -> Result {
     Ok(())
 }
 
+/// A Redis primary has put a value of a type that we lack under `key`, so ours is out of date.
+fn left_out(ctx: &mut Context, key: Key, cause: Error) -> Error {
+    if ctx.session.is_primary && ctx.node.settings().skip_unsupported {
+        ctx.txn.delete(key);
+    }
+    cause
+}
+
 fn rename(ctx: &mut Context, args: Args, replaces: bool) -> Result {
     let (from, to) = (ctx.key(args.at(1)), ctx.key(args.at(2)));
-    ctx.txn.get(from).ok_or("ERR no such key")?;
+    if ctx.txn.get(from).is_none() {
+        return Err(left_out(ctx, to, error("ERR no such key")));
+    }
     let applies = from != to && (replaces || ctx.txn.get(to).is_none());
     if applies {
         if let Some(longer @ 1..) = to.name.len().checked_sub(from.name.len().max(1024)) {
@@ -114,6 +124,9 @@ fn copy(ctx: &mut Context, args: Args) -> Result {
     let (from, to) = (ctx.key(args.at(1)), Key::new(db, args.at(2)));
     if from == to {
         return Err(SAME_KEY);
+    }
+    if ctx.session.is_primary && ctx.txn.get(from).is_none() {
+        return Err(left_out(ctx, to, error("ERR no such key")));
     }
     let source = ctx.txn.get(from).filter(|_| replaces || ctx.txn.get(to).is_none());
     source.and_then(Entry::as_filter).map(require_whole).transpose()?;
@@ -248,7 +261,8 @@ fn restore(ctx: &mut Context, args: Args) -> Result {
         0 => 0,
         ttl => Deadline { unit: Unit::Millis, is_absolute }.resolve(ctx, ttl, args.at(0))?,
     };
-    let payload = ctx.sized(args.at(3).len(), |_| Payload::check(args.at(3))).map_err(refusal)?;
+    let payload = ctx.sized(args.at(3).len(), |_| Payload::check(args.at(3)));
+    let payload = payload.map_err(|cause| left_out(ctx, key, refusal(cause)))?;
     if payload.is_filter {
         ctx.admit(Flags::WRITE | Flags::FILTER)?;
     }

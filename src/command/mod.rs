@@ -29,7 +29,7 @@ mod transaction;
 
 pub use batch::{Scratch, execute};
 use context::Context;
-pub use error::Error;
+pub use error::{Error, HALF_LOADED};
 pub use release::release;
 pub use replication::LINK_VERSION;
 pub use session::{Announcement, Interrupt, Session};

@@ -51,8 +51,8 @@ pub struct Session {
     pub authenticated: bool,
     /// These commands are a Redis primary's: they must be applied as they were there.
     pub(super) is_primary: bool,
-    /// The first error that one of them met here.
-    pub refused: Option<super::Error>,
+    /// The first of them that failed here, and why.
+    pub refused: Option<(&'static str, super::Error)>,
     pub(super) queue: Option<Queue>,
     pub(super) watch: Watch,
     pub(super) channels: BTreeSet<Vec<u8>>,

@@ -27,6 +27,8 @@ pub struct ConfigFile {
     /// Redis's settings in it that mean nothing here.
     pub ignored: BTreeSet<String>,
     seen: BTreeSet<&'static str>,
+    /// The SHA-256 of the password that a `user default` line demands.
+    password_hash: Option<String>,
 }
 
 /// The setting's name in lower case and its value, unless the line is blank or a comment.
@@ -43,17 +45,32 @@ fn parse_line(line: &str) -> Result<Option<(String, String)>> {
     Ok(Some((String::from_utf8_lossy(&words[0]).to_lowercase(), value)))
 }
 
-/// The `user` line that Redis's own `CONFIG REWRITE` adds, which restricts nothing.
-fn is_open_default_user(rules: &str) -> bool {
-    let mut rules: Vec<_> = rules.split(' ').filter(|rule| *rule != "sanitize-payload").collect();
-    rules.sort_unstable();
-    rules == ["&*", "+@all", "default", "nopass", "on", "~*"]
+/// The password rule of the `user` line that Redis's own `CONFIG REWRITE` adds, if this is that line.
+fn default_user_password(rules: &str) -> Option<&str> {
+    let is_open = |rule: &&str| ["default", "on", "~*", "&*", "+@all"].contains(rule);
+    let (open, rest): (BTreeSet<_>, BTreeSet<_>) =
+        rules.split(' ').filter(|rule| *rule != "sanitize-payload").partition(is_open);
+    rest.first().copied().filter(|rule| {
+        open.len() == 5 && rest.len() == 1 && (*rule == "nopass" || rule.starts_with('#'))
+    })
 }
 
 impl ConfigFile {
     pub fn read(path: &Path) -> Result<Self> {
         let mut file = Self::default();
         file.include(path, 0)?;
+        let hash = |password: &String| {
+            let digest = ring::digest::digest(&ring::digest::SHA256, password.as_bytes());
+            digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect::<String>()
+        };
+        if file.password_hash.is_some()
+            && file.password_hash != file.settings.password.as_ref().map(hash)
+        {
+            bail!(
+                "{}: its user line has a password other than requirepass, and ignoring it would weaken access; remove the line and set requirepass",
+                path.display()
+            );
+        }
         Ok(file)
     }
 
@@ -85,7 +102,11 @@ impl ConfigFile {
                 bail!("the files include each other")
             }
             None if name == "include" => self.include(Path::new(&value), depth + 1)?,
-            None if name == "user" && is_open_default_user(&value) => {}
+            None if name == "user"
+                && let Some(rule) = default_user_password(&value) =>
+            {
+                self.password_hash = rule.strip_prefix('#').map(String::from);
+            }
             None if RESTRICTING.contains(&name.as_str()) => {
                 bail!(
                     "{name} is not supported, and ignoring it would weaken access; remove it and use requirepass or TLS client certificates"
@@ -110,8 +131,9 @@ pub fn rewrite(path: &Path, settings: impl FnOnce() -> Arc<Settings>) -> Result<
         .collect();
     let mut text = String::new();
     for line in fs::read_to_string(path)?.lines() {
-        let setting = parse_line(line)?.and_then(|(name, _)| Setting::named(name.as_bytes()));
-        if !setting.is_some_and(|setting| changed.iter().any(|other| other.name == setting.name)) {
+        let name = parse_line(line)?.map(|(name, _)| name).unwrap_or_default();
+        // A `user` line that was accepted only repeats requirepass, and would contradict a new one.
+        if name != "user" && !changed.iter().any(|setting| setting.names().any(|own| own == name)) {
             text.extend([line, "\n"]);
         }
     }

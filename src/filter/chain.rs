@@ -9,13 +9,16 @@ use std::ops::{Deref, DerefMut};
 use bytes::{Buf, BufMut};
 
 use super::array::{Array, Words};
-use super::kind::{Kind, MAX_LAYERS, all, ensure, positions};
+use super::kind::{Kind, MAX_COUNT, MAX_LAYERS, all, ensure, plus, positions};
 use super::{
-    AddOptions, Added, Digest, Edit, Estimate, FilterError, Growth, Hasher, LayerSummary, Summary,
+    AddOptions, Added, BATCH, Digest, Edit, Estimate, FilterError, Growth, Hasher, LayerSummary,
+    Summary,
 };
 
 /// Below this size a layer that is in use stays in the cache.
 const PREFETCHED_WORDS: usize = 4096;
+/// Only an expansion of 1 makes more layers than this.
+const FEW_LAYERS: usize = 40;
 
 /// How one layer is sized and where an item's cells lie in it.
 pub(super) trait Geometry: Copy {
@@ -60,7 +63,7 @@ pub(super) struct Layer<G> {
 impl<G: Geometry> Layer<G> {
     pub fn planned(geometry: G, capacity: u64, count: u64) -> Result<Self, FilterError> {
         // Each item takes more than a bit, so anything else would never fill up and grow.
-        ensure((1..=geometry.bytes() as u64 * 8).contains(&capacity) && count < 1 << 62)?;
+        ensure((1..=geometry.bytes() as u64 * 8).contains(&capacity) && count <= MAX_COUNT)?;
         Ok(Self { geometry, capacity, count, array: Array::unallocated() })
     }
 
@@ -203,6 +206,26 @@ impl<G: Geometry> Chain<G> {
         self.layers.iter().map(|layer| layer.geometry.bytes()).sum()
     }
 
+    #[inline]
+    fn add_to_newest(&mut self, digests: &[Digest]) -> Added {
+        let (index, every) = (self.layers.len() - 1, all(digests.len()));
+        let unseen = every & !self.check_among(index, digests, every);
+        let newest = &mut self.layers[index];
+        newest.prefetch_all_rounds(index, digests, unseen);
+        let (mut new, mut taken) = (0, digests.len());
+        for at in positions(unseen) {
+            if newest.count < newest.capacity {
+                let changed = u64::from(newest.set(index, digests[at]));
+                newest.count += changed;
+                new |= changed << at;
+            } else if newest.check(index, digests, 1 << at) == 0 {
+                taken = at;
+                break;
+            }
+        }
+        Added { taken, new, changed: new }
+    }
+
     /// The mask of those `candidates` that any of the first `layers` layers may hold.
     #[inline]
     pub fn check_among(&self, layers: usize, digests: &[Digest], candidates: u64) -> u64 {
@@ -232,22 +255,22 @@ impl<G: Geometry> Kind for Chain<G> {
     }
 
     fn add(&mut self, digests: &[Digest], _: AddOptions) -> Added {
-        let (index, every) = (self.layers.len() - 1, all(digests.len()));
-        let unseen = every & !self.check_among(index, digests, every);
-        let newest = &mut self.layers[index];
-        newest.prefetch_all_rounds(index, digests, unseen);
-        let (mut new, mut taken) = (0, digests.len());
-        for at in positions(unseen) {
-            if newest.count < newest.capacity {
-                let changed = u64::from(newest.set(index, digests[at]));
-                newest.count += changed;
-                new |= changed << at;
-            } else if newest.check(index, digests, 1 << at) == 0 {
-                taken = at;
+        if self.layers.len() <= FEW_LAYERS {
+            return self.add_to_newest(digests);
+        }
+        // What lies past the next growth is checked again after it, so look little further.
+        let (newest, mut added) = (&self.layers[self.layers.len() - 1], Added::default());
+        let mut len = newest.capacity.saturating_sub(newest.count).min(BATCH as u64) as usize + 1;
+        while added.taken < digests.len() {
+            let part = &digests[added.taken..digests.len().min(added.taken + len)];
+            let Added { taken, new, .. } = self.add_to_newest(part);
+            let new = added.new | new << added.taken;
+            (added, len) = (Added { taken: added.taken + taken, new, changed: new }, len * 2);
+            if taken < part.len() {
                 break;
             }
         }
-        Added { taken, new, changed: new }
+        added
     }
 
     fn plan_growth(&self, _: Digest, _now: u64) -> Result<Growth, FilterError> {
@@ -266,13 +289,13 @@ impl<G: Geometry> Kind for Chain<G> {
             Edit::Insert(digests) => {
                 let index = self.layers.len() - 1;
                 let newest = &mut self.layers[index];
-                for batch in digests.chunks(super::BATCH) {
+                for batch in digests.chunks(BATCH) {
                     newest.prefetch_all_rounds(index, batch, all(batch.len()));
                     for &digest in batch {
                         newest.set(index, digest);
                     }
                 }
-                newest.count += digests.len() as u64;
+                newest.count = plus(newest.count, digests.len() as u64);
             }
             Edit::Grow(mut plan) => {
                 let mut layer = Layer::<G>::decode(&mut plan)?;
@@ -312,9 +335,7 @@ impl<G: Geometry> Kind for Chain<G> {
     }
 
     fn summary(&self) -> Summary {
-        let sum = |field: fn(&Layer<G>) -> u64| {
-            self.layers.iter().map(field).fold(0, u64::saturating_add)
-        };
+        let sum = |field: fn(&Layer<G>) -> u64| self.layers.iter().map(field).fold(0, plus);
         Summary {
             capacity: sum(|layer| layer.capacity),
             items: sum(|layer| layer.count),

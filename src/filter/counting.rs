@@ -12,7 +12,7 @@ use bytes::{Buf, BufMut};
 use super::array::{Array, Words};
 use super::blocked::Blocked;
 use super::chain::{Chain, Geometry, Layer};
-use super::kind::{Kind, all, positions};
+use super::kind::{Kind, MAX_COUNT, all, ensure, plus, positions};
 use super::{
     AddOptions, Added, BATCH, Digest, Edit, Estimate, FilterError, Growth, Hasher, LayerSummary,
     Summary, sizing,
@@ -88,7 +88,7 @@ impl Geometry for Counters {
         let blocked = Blocked::decode(input)?;
         let (in_use, most_in_use) = (input.try_get_u64_le()?, input.try_get_u64_le()?);
         let cells = blocked.bytes() as u64 * 8;
-        super::kind::ensure(in_use <= cells && (1..=cells).contains(&most_in_use))?;
+        ensure(in_use <= MAX_COUNT && (1..=cells).contains(&most_in_use))?;
         Ok(Self { blocked, in_use, most_in_use })
     }
 
@@ -132,8 +132,8 @@ impl Layer<Counters> {
                 are_zero += u64::from(new == 0);
             });
         }
-        self.geometry.in_use = (self.geometry.in_use + were_zero).saturating_sub(are_zero);
-        self.count = if up { self.count + 1 } else { self.count.saturating_sub(1) };
+        self.geometry.in_use = plus(self.geometry.in_use, were_zero).saturating_sub(are_zero);
+        self.count = if up { plus(self.count, 1) } else { self.count.saturating_sub(1) };
         were_zero > 0
     }
 }
@@ -188,7 +188,7 @@ impl Kind for Counting {
     fn apply(&mut self, edit: Edit) -> Result<(), FilterError> {
         match edit {
             Edit::Insert(digests) => digests.chunks(BATCH).try_for_each(|batch| {
-                super::kind::ensure(self.add(batch, AddOptions::default()).taken == batch.len())
+                ensure(self.add(batch, AddOptions::default()).taken == batch.len())
             }),
             _ => self.0.apply(edit),
         }

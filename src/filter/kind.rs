@@ -180,8 +180,14 @@ pub(super) fn ensure(valid: bool) -> Result<(), FilterError> {
 
 /// No array is larger, so sizes in bytes and bits can be added up without overflow.
 pub(super) const MAX_ARRAY_BYTES: u64 = 1 << 42;
+/// Counts stop here, so that one from a forged header can neither overflow nor fail to load again.
+pub(super) const MAX_COUNT: u64 = 1 << 53;
 /// Far more layers than a lookup could afford to ask.
 pub(super) const MAX_LAYERS: usize = 1 << 20;
+
+pub(super) fn plus(count: u64, more: u64) -> u64 {
+    count.saturating_add(more).min(MAX_COUNT)
+}
 
 pub(super) fn is_rate(rate: f64) -> bool {
     rate > 0.0 && rate < 1.0

@@ -2,7 +2,7 @@
 
 use super::array::Array;
 use super::chain::{Chain, Geometry, Layer};
-use super::kind::ensure;
+use super::kind::{MAX_COUNT, ensure};
 use super::{Filter, FilterError, Structure, sizing};
 
 /// A sample this large puts a layer's count within a few parts in a thousand.
@@ -107,7 +107,7 @@ fn unite<G: Geometry>(
     from: &Chain<G>,
     counts: &[u64],
 ) -> Result<(), FilterError> {
-    ensure(counts.len() >= from.layers.len() && counts.iter().all(|&count| count < 1 << 62))?;
+    ensure(counts.len() >= from.layers.len() && counts.iter().all(|&count| count <= MAX_COUNT))?;
     for (index, layer) in from.layers.iter().enumerate() {
         if index == into.layers.len() {
             let array = Array::zeroed(layer.geometry.bytes())?;

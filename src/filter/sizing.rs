@@ -63,7 +63,7 @@ fn search(capacity: u64, rate: f64, scaling: bool, index: usize) -> Result<Block
         0 => FIRST_LAYER_SHARE,
         _ => (1.0 - FIRST_LAYER_SHARE) / (index as f64 * (index as f64 + 1.0)),
     };
-    let target = Target { capacity: capacity as f64, rate: rate * share * AIM };
+    let target = Target { capacity: capacity as f64, rate: rate * share };
     // A large first layer stays within a few percent of RedisBloom's, which halves a scalable rate.
     let affordable_bits = match (index, scaling) {
         (0, true) if capacity >= LARGE_CAPACITY => textbook_bits_per_item(rate / 2.0) * 1.028,
@@ -113,7 +113,9 @@ impl Target {
         let uncounted = 1.0 / (1.0 - self.rate / (1.0 + probes / 2.0));
         // Small layers scatter around their mean; this is about three standard deviations.
         let margin = self.capacity.sqrt() + 1.0;
-        error_rate(layer, self.capacity * uncounted + margin) <= self.rate
+        let items = self.capacity * uncounted;
+        error_rate(layer, items + margin) <= self.rate
+            && error_rate(layer, items) <= self.rate * AIM
     }
 
     /// A tiny layer as one block, so that it is not rounded up to a multiple of 64 bytes.

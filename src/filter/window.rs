@@ -12,7 +12,7 @@ use bytes::{Buf, BufMut};
 use super::array::Array;
 use super::blocked::Blocked;
 use super::chain::Chain;
-use super::kind::{Kind, all, ensure};
+use super::kind::{Kind, all, ensure, plus};
 use super::{
     AddOptions, Added, Digest, Edit, Estimate, FilterError, Growth, Hasher, Summary, sizing,
 };
@@ -209,7 +209,7 @@ impl Kind for Window {
         let parts = || self.generations.iter().map(|generation| generation.chain.summary());
         Summary {
             capacity: self.capacity,
-            items: parts().map(|part| part.items).fold(0, u64::saturating_add),
+            items: parts().map(|part| part.items).fold(0, plus),
             layers: parts().map(|part| part.layers).sum(),
             error_rate: self.error_rate,
             expansion: self.expansion,

@@ -55,7 +55,7 @@ pub struct Client {
     killed: AtomicBool,
     has_mail: AtomicBool,
     mail: Mutex<Vec<u8>>,
-    pub waker: AtomicWaker,
+    waker: AtomicWaker,
 }
 
 impl Client {
@@ -77,9 +77,15 @@ impl Client {
         self.killed.load(Acquire)
     }
 
+    /// Wakes the task once, when the client is next killed or gets mail. Look for either afterwards.
+    #[inline]
+    pub fn wake_on_news(&self, context: &Context) {
+        self.waker.register(context.waker());
+    }
+
     pub async fn killed(&self) {
         std::future::poll_fn(|context: &mut Context| {
-            self.waker.register(context.waker());
+            self.wake_on_news(context);
             if self.is_killed() { Poll::Ready(()) } else { Poll::Pending }
         })
         .await;

@@ -1,18 +1,26 @@
 //! RedisBloom guesses at options that Bloomgate refuses, and replicates commands as they were typed.
 //! This respells such a command so that it means here what RedisBloom took it to mean.
 
-use crate::resp::{Args, Reply};
+use crate::command;
+use crate::resp::{Args, Reply, parse_integer};
 
-/// Redis's commands that change a string and that Bloomgate does not have.
-const STRING_WRITES: [&str; 8] =
-    ["SETBIT", "BITFIELD", "BITOP", "PFADD", "PFMERGE", "PFCOUNT", "DELEX", "INCREX"];
-
-pub fn changes_a_string(name: &[u8]) -> bool {
-    STRING_WRITES.iter().any(|known| name.eq_ignore_ascii_case(known.as_bytes()))
+/// The key whose string or filter a command that Bloomgate does not have may change or replace.
+pub fn overwritten_key(args: Args<'_>) -> Option<&[u8]> {
+    match &args.at(0).to_ascii_uppercase()[..] {
+        b"BITOP" => args.get(2),
+        b"SETBIT" | b"BITFIELD" | b"PFADD" | b"PFMERGE" | b"PFCOUNT" | b"DELEX" | b"INCREX" => {
+            args.get(1)
+        }
+        name if name.ends_with(b"STORE") => args.get(1),
+        b"SORT" | b"GEORADIUS" | b"GEORADIUSBYMEMBER" => args.get(
+            1 + args.iter().rposition(|word| word.to_ascii_uppercase().starts_with(b"STORE"))?,
+        ),
+        _ => None,
+    }
 }
 
-/// Appends the request to `out`.
-pub fn translate(args: Args, out: &mut Reply) {
+/// Appends the request to `out`, or returns false if Bloomgate has no such command.
+pub fn translate(args: Args, out: &mut Reply) -> bool {
     let is = |name: &[u8]| args.at(0).eq_ignore_ascii_case(name);
     let respelled = match args.len() {
         4.. if is(b"BF.RESERVE") => Some(reserve(args, 4, &["EXPANSION"], &["NONSCALING"])),
@@ -21,12 +29,36 @@ pub fn translate(args: Args, out: &mut Reply) {
         }
         4.. if is(b"BF.INSERT") => insert(args, bloom_option),
         4.. if is(b"CF.INSERT") || is(b"CF.INSERTNX") => insert(args, cuckoo_option),
+        4.. if is(b"SET") => Some(set(args.range(1..3), args.from(3))),
+        4.. if is(b"MSETEX") => {
+            let pairs = parse_integer(args.at(1))
+                .map_or(0, |pairs| pairs.clamp(0, args.len() as i64 / 2 - 1) as usize);
+            (1..=pairs).for_each(|pair| {
+                out.bulks(set(args.range(2 * pair..2 * pair + 2), args.from(2 + 2 * pairs)))
+            });
+            return true;
+        }
+        _ if command::find(args).is_none() => return false,
         _ => None,
     };
     match respelled {
         Some(words) => out.bulks(words),
         None => out.bulks(args.iter()),
     }
+    true
+}
+
+/// A command that was replicated has met its conditions, so only its expiry still matters.
+fn set<'a>(pair: Args<'a>, mut options: Args<'a>) -> Vec<&'a [u8]> {
+    let mut words = vec![&b"SET"[..], pair.at(0), pair.at(1)];
+    while let Some(option) = options.take() {
+        match &option.to_ascii_uppercase()[..] {
+            b"NX" | b"XX" | b"GET" => {}
+            b"IFEQ" | b"IFNE" | b"IFDEQ" | b"IFDNE" => options = options.from(1),
+            _ => words.push(option),
+        }
+    }
+    words
 }
 
 /// An option counts where it first stands, even as the key, and all other words are ignored.

@@ -63,6 +63,11 @@ pub async fn primary_defaults(link: &mut Link<'_>) -> Result<Settings> {
     Ok(settings)
 }
 
+/// Our data is not the primary's, and a full sync will mend that.
+#[derive(Debug, thiserror::Error)]
+#[error("the primary has a filter whose chunks it did not replicate")]
+pub struct Diverged;
+
 /// Where we are in a Redis primary's stream. It outlives a connection, for a partial resync.
 pub struct RedisPrimary {
     id: String,
@@ -107,9 +112,9 @@ impl RedisPrimary {
                 while stream.decode(STREAM_LIMITS).map(|()| stream.ready() > 0)? {
                     for args in (0..stream.ready()).map(|at| stream.args(at..at + 1)) {
                         must_ack |= args.at(0).eq_ignore_ascii_case(b"REPLCONF");
-                        runner.take(node, &mut self.session, args).context(Stuck)?;
+                        runner.take(node, &mut self.session, args)?;
                     }
-                    runner.run(node, &mut self.session).context(Stuck)?;
+                    runner.run(node, &mut self.session)?;
                     stream.consume(stream.ready());
                     self.offset = received - stream.backlog() as u64;
                 }
@@ -143,8 +148,13 @@ impl Runner {
         if is(b"PING") || is(b"REPLCONF") {
             return Ok(());
         }
-        if command::find(args).is_some() {
-            dialect::translate(args, &mut self.gathered);
+        if is(b"CF.LOADCHUNK") && args.get(2) == Some(b"1") {
+            log::warn!(
+                "Redis does not replicate a cuckoo filter's chunks: {} stays half-loaded here until it is next written, or until a full sync",
+                quote(args.at(1))
+            );
+        }
+        if dialect::translate(args, &mut self.gathered) {
             return Ok(());
         }
         self.run(node, session)?;
@@ -152,11 +162,10 @@ impl Runner {
             node,
             &format!("the primary sent {}, which Bloomgate does not have", quote(args.at(0))),
         )?;
-        // Such commands as SETBIT change a string, which would otherwise be served stale from now on.
-        let changed = args
-            .get(if is(b"BITOP") { 2 } else { 1 })
-            .filter(|_| dialect::changes_a_string(args.at(0)));
-        changed.into_iter().for_each(|key| self.gathered.bulks([b"DEL", key]));
+        // Whatever we hold under that key would be served stale from now on.
+        dialect::overwritten_key(args)
+            .into_iter()
+            .for_each(|key| self.gathered.bulks([b"DEL", key]));
         Ok(())
     }
 
@@ -172,12 +181,17 @@ impl Runner {
             );
             self.replies.buffer.clear();
             self.scratch.held.clear();
-            if let Some(error) = session.refused.take() {
-                // Only the start: the rest of such a message may quote the command's arguments.
-                let cause = error.0.split('\'').next().unwrap_or_default();
-                let refusal = format!("a command of the primary's failed here with: {cause}");
+            if let Some((name, error)) = session.refused.take() {
+                anyhow::ensure!(error != command::HALF_LOADED, Diverged);
+                let (cause, name) = (&error.0, name.to_uppercase());
+                let refusal = format!(
+                    "the primary's {name} failed here with: {}",
+                    cause.split('\'').next().unwrap_or_default()
+                );
                 // Going on past a refused SELECT would put another database's keys in this one.
-                anyhow::ensure!(!cause.contains("DB index") && !cause.starts_with("OOM"), refusal);
+                if name == "SELECT" || cause.starts_with("OOM") {
+                    return Err(anyhow!(refusal).context(Stuck));
+                }
                 skip(node, &refusal)?;
             }
         }
@@ -186,10 +200,12 @@ impl Runner {
 }
 
 fn skip(node: &Node, cause: &str) -> Result<()> {
-    anyhow::ensure!(
-        node.settings().skip_unsupported,
-        "{cause}; to leave such commands out, set skip-unsupported-keys to yes"
-    );
+    if !node.settings().skip_unsupported {
+        return Err(anyhow!(
+            "{cause}; to leave such commands out, set skip-unsupported-keys to yes"
+        )
+        .context(Stuck));
+    }
     let mut link = node.role.link.lock();
     link.skipped_commands += 1;
     if link.skipped_commands.is_power_of_two() {

@@ -100,7 +100,10 @@ async fn keep_following(
 fn note_failure(node: &Node, Address { host, port }: &Address, cause: String) {
     let mut link = node.role.link.lock();
     if link.last_error.as_ref() != Some(&cause) {
-        log::warn!("the link to the primary {host}:{port} is down: {}", cause.escape_debug());
+        log::warn!(
+            "the link to the primary {host}:{port} is down: {}",
+            cause.replace(char::is_control, " ")
+        );
     }
     if link.state == LinkState::Up {
         link.down_since = Some(Instant::now());
@@ -218,7 +221,7 @@ impl Link<'_> {
         // Our stream is our own: it has Redis's changes, but not at Redis's positions.
         self.come_up(random_id(), Some(primary.resume_point().1))?;
         let Err(error) = primary.follow(self).await;
-        known.take_if(|_| error.is::<Stuck>());
+        known.take_if(|_| error.is::<Stuck>() || error.is::<follow_redis::Diverged>());
         Err(error)
     }
 

@@ -3,7 +3,6 @@
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::Poll;
 use std::time::Duration;
 
 use super::socket::{End, Socket};
@@ -15,7 +14,6 @@ use crate::resp::client::Stream;
 pub async fn serve(stream: impl Stream + 'static, mut session: Session) {
     let (node, client, mut socket) =
         (Arc::clone(&session.node), Arc::clone(&session.client), Socket::new(stream));
-    client.waker.register(&poll_fn(|context| Poll::Ready(context.waker().clone())).await);
     let end = loop {
         let mut has_waited = false;
         let requests = poll_fn(|context| {

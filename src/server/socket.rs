@@ -123,6 +123,7 @@ impl<S: Stream> Socket<S> {
 
     #[inline]
     fn poll_send(&mut self, context: &mut Context, session: &Session) -> Poll<Result<(), End>> {
+        session.client.wake_on_news(context);
         if session.client.is_killed() {
             return Poll::Ready(Err(End::Silently));
         }

@@ -8,7 +8,7 @@ use crate::command::error::{Error, NOT_FOUND, Result, error, wrong_arity};
 use crate::command::table::{Command, Handler::*, Keys, Run};
 use crate::filter::{BloomParams, Blueprint, Filter, FilterKind, Hasher};
 use crate::keyspace::{Key, KeyChange};
-use crate::resp::{Args, parse_float};
+use crate::resp::{Args, parse_float, parse_integer};
 
 const BLOOM: Family = Family::Bloom;
 const ADDING: Adding = Adding { family: BLOOM, only_new: false, is_run: false };
@@ -67,7 +67,7 @@ fn reserve(ctx: &mut Context, args: Args) -> Result {
     let (mut placement, mut expansion, mut rest) = (Placement::default(), None, args.from(4));
     while let Some(word) = rest.take() {
         match Keyword::of(word).name() {
-            b"EXPANSION" => expansion = Some(options::checked_expansion(rest.take())?),
+            b"EXPANSION" => expansion = Some(rest.take()),
             b"NONSCALING" => params.scaling = false,
             name => take_own_option(
                 name,
@@ -78,10 +78,12 @@ fn reserve(ctx: &mut Context, args: Args) -> Result {
             )?,
         }
     }
-    if !params.scaling && expansion.is_some_and(|factor| factor > 0) {
+    if !params.scaling
+        && expansion.flatten().and_then(parse_integer).is_some_and(|factor| factor != 0)
+    {
         return Err(error("Nonscaling filters cannot expand"));
     }
-    params.expansion = expansion.unwrap_or(params.expansion);
+    params.expansion = expansion.map_or(Ok(params.expansion), options::checked_expansion)?;
     placement.settle(&mut params.seed, &mut params.layout)?;
     BLOOM.reserve(ctx, ctx.key(args.at(1)), || Ok(Blueprint::bloom(params)?))
 }

@@ -57,34 +57,32 @@ fn reserve(ctx: &mut Context, args: Args) -> Result {
     let capacity = parse_integer(args.at(2)).ok_or("Bad capacity")?;
     let (mut params, mut placement, mut rest) =
         (default_cuckoo(ctx), Placement::default(), args.from(3));
+    let (mut iterations, mut bucket_size, mut expansion) = (None, None, None);
     while let Some((word, value)) = rest.take().zip(rest.take()) {
         match Keyword::of(word).name() {
-            b"BUCKETSIZE" => {
-                params.bucket_size = integer_in(
-                    value,
-                    1..=255,
-                    [
-                        "Couldn't parse BUCKETSIZE",
-                        "BUCKETSIZE: value must be in the range [1, 255]",
-                    ],
-                )?;
-            }
-            b"MAXITERATIONS" => {
-                let errors = [
-                    "Couldn't parse MAXITERATIONS",
-                    "MAXITERATIONS: value must be in the range [1, 65535]",
-                ];
-                params.max_iterations = integer_in(value, 1..=65_535, errors)?;
-            }
-            b"EXPANSION" => {
-                let errors = [
-                    "Couldn't parse EXPANSION",
-                    "EXPANSION: value must be in the range [0, 32768]",
-                ];
-                params.expansion = integer_in(value, 0..=MAX_EXPANSION, errors)?;
-            }
+            b"MAXITERATIONS" => iterations = iterations.or(Some(value)),
+            b"BUCKETSIZE" => bucket_size = bucket_size.or(Some(value)),
+            b"EXPANSION" => expansion = expansion.or(Some(value)),
             name => take_own_option(name, Ok(value), &mut params, &mut placement)?,
         }
+    }
+    // Of several faults Redis names the first in this order.
+    if let Some(value) = iterations {
+        let errors = [
+            "Couldn't parse MAXITERATIONS",
+            "MAXITERATIONS: value must be in the range [1, 65535]",
+        ];
+        params.max_iterations = integer_in(value, 1..=65_535, errors)?;
+    }
+    if let Some(value) = bucket_size {
+        let errors =
+            ["Couldn't parse BUCKETSIZE", "BUCKETSIZE: value must be in the range [1, 255]"];
+        params.bucket_size = integer_in(value, 1..=255, errors)?;
+    }
+    if let Some(value) = expansion {
+        let errors =
+            ["Couldn't parse EXPANSION", "EXPANSION: value must be in the range [0, 32768]"];
+        params.expansion = integer_in(value, 0..=MAX_EXPANSION, errors)?;
     }
     if capacity < 2 * i64::from(params.bucket_size) {
         return Err(error("Capacity must be in the range [2 * BUCKETSIZE, 9223372036854775807]"));

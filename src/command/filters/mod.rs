@@ -9,7 +9,7 @@ mod options;
 mod transfer;
 
 use super::context::Context;
-use super::error::{NOT_FOUND, Result, WRONG_TYPE, error};
+use super::error::{HALF_LOADED, NOT_FOUND, Result, WRONG_TYPE, error};
 use super::table::{Flags, flags};
 use crate::filter::{Blueprint, FilterKind};
 use crate::keyspace::{Key, StoredFilter, Txn};
@@ -66,8 +66,6 @@ impl Family {
 pub(super) fn require_whole(stored: &StoredFilter) -> Result<&StoredFilter> {
     match stored.loading() {
         None => Ok(stored),
-        Some(_) => Err(error(
-            "ERR the filter is half-loaded: send the rest of its chunks with LOADCHUNK, or DEL it",
-        )),
+        Some(_) => Err(HALF_LOADED),
     }
 }

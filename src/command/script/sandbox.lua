@@ -118,11 +118,11 @@ local globals = {
     return handled(handler, unless_stopped(pcall(body)))
   end,
 }
-for name in
-  ("assert error getmetatable ipairs next pairs rawequal rawget select setmetatable tonumber tostring type unpack _VERSION"):gmatch(
-    "%S+"
-  )
-do
+local harmless = [[
+  assert error getmetatable ipairs next pairs rawequal rawget select setmetatable
+  tonumber tostring type unpack _VERSION
+]]
+for name in harmless:gmatch("%S+") do
   globals[name] = _G[name]
 end
 globals.server = globals.redis

@@ -13,7 +13,7 @@ use bytes::{Buf, BufMut};
 use hashbrown::HashMap;
 
 use super::array::Array;
-use super::kind::{Kind, MAX_ARRAY_BYTES, all, ensure, positions};
+use super::kind::{Kind, MAX_ARRAY_BYTES, MAX_COUNT, all, ensure, plus, positions};
 use super::redis::CuckooHeader;
 use super::{
     AddOptions, Added, BATCH, Digest, Edit, Estimate, FilterError, Forecast, Growth, Hasher,
@@ -30,8 +30,10 @@ const MAX_TABLES: u32 = 32;
 const NEW_TABLE: u8 = 0;
 const MORE_REPEATS: u8 = 1;
 
-/// A table's level and an entry in the lower of its two buckets, so that kicks do not change it.
-type RepeatKey = (u32, Entry);
+/// An entry in the lower of its two buckets, so that kicks do not change it, with its table's
+/// level in the bucket's top bits.
+type RepeatKey = Entry;
+const LEVEL_SHIFT: u32 = 56;
 
 pub(super) struct Cuckoo {
     seed: u64,
@@ -46,7 +48,8 @@ pub(super) struct Cuckoo {
 }
 
 fn repeat_key(table: &Table, entry: Entry) -> RepeatKey {
-    (table.level, entry.min(table.other(entry)))
+    let bucket = entry.bucket.min(table.other(entry).bucket);
+    Entry { bucket: u64::from(table.level) << LEVEL_SHIFT | bucket, ..entry }
 }
 
 impl Cuckoo {
@@ -95,7 +98,7 @@ impl Cuckoo {
             (MIN_RATE..1.0).contains(&filter.error_rate) && (8..=48).contains(&filter.base_width),
         )?;
         ensure((1..=buckets.saturating_mul(SLOTS)).contains(&filter.capacity))?;
-        ensure(tables > 0 && items.max(deletes) < 1 << 62)?;
+        ensure(tables > 0 && items.max(deletes) <= MAX_COUNT)?;
         for _ in 0..tables {
             let mut table = filter.next_table().map_err(|_| FilterError::Malformed)?;
             table.entries = input.try_get_u64_le()?;
@@ -103,12 +106,11 @@ impl Cuckoo {
             filter.tables.push(table);
         }
         for _ in 0..input.try_get_u64_le()? {
-            let level = input.try_get_u8()?.into();
             let entry =
                 Entry { bucket: input.try_get_u64_le()?, fingerprint: input.try_get_u64_le()? };
             let copies = input.try_get_u64_le()?;
-            ensure((1..1 << 56).contains(&copies))?;
-            filter.repeats.insert((level, entry), copies);
+            ensure((1..=MAX_COUNT).contains(&copies))?;
+            filter.repeats.insert(entry, copies);
         }
         Ok(filter)
     }
@@ -190,7 +192,7 @@ impl Cuckoo {
                 Some(_) if only_new => false,
                 Some(key) if !may_allocate && self.lacks_counter_for(key) => break,
                 Some(key) => {
-                    *self.repeats.entry(key).or_default() += 1;
+                    self.count_repeats(key, 1);
                     true
                 }
                 None if self.store(self.tables.len(), |table| table.entry(digest)).is_some() => {
@@ -198,11 +200,16 @@ impl Cuckoo {
                 }
                 None => break,
             };
-            self.header.items += u64::from(stored);
+            self.header.items = plus(self.header.items, stored.into());
             added.new |= u64::from(stored) << added.taken;
             added.taken += 1;
         }
         Added { changed: added.new, ..added }
+    }
+
+    fn count_repeats(&mut self, key: RepeatKey, more: u64) {
+        let copies = self.repeats.entry(key).or_default();
+        *copies = plus(*copies, more);
     }
 
     fn lacks_counter_for(&self, key: RepeatKey) -> bool {
@@ -236,8 +243,7 @@ impl Cuckoo {
         let repeats = self.repeats.remove(&repeat_key(&self.tables[level], entry)).unwrap_or(0);
         let repeats = repeats + u64::from(joined.is_some());
         if repeats > 0 {
-            *self.repeats.entry(repeat_key(&self.tables[older as usize], moved)).or_default() +=
-                repeats;
+            self.count_repeats(repeat_key(&self.tables[older as usize], moved), repeats);
         }
         self.tables[level].remove(entry);
         true
@@ -302,14 +308,15 @@ impl Kind for Cuckoo {
     }
 
     fn remove(&mut self, digest: Digest) -> Result<bool, FilterError> {
-        let Some(key @ (level, entry)) = self.newest_match(digest) else { return Ok(false) };
+        let Some(key) = self.newest_match(digest) else { return Ok(false) };
         match self.repeats.get_mut(&key) {
             Some(1) => drop(self.repeats.remove(&key)),
             Some(copies) => *copies -= 1,
-            None => self.tables[level as usize].remove(entry),
+            None => self.tables[(key.bucket >> LEVEL_SHIFT) as usize]
+                .remove(Entry { bucket: key.bucket % (1 << LEVEL_SHIFT), ..key }),
         }
         self.header.items = self.header.items.saturating_sub(1);
-        self.header.deletes += 1;
+        self.header.deletes = plus(self.header.deletes, 1);
         Ok(true)
     }
 
@@ -339,8 +346,7 @@ impl Kind for Cuckoo {
             self.repeats.iter().map(|(&key, &copies)| (key, copies)).collect();
         repeats.sort_unstable();
         out.put_u64_le(repeats.len() as u64);
-        for ((level, entry), copies) in repeats {
-            out.put_u8(level as u8);
+        for (entry, copies) in repeats {
             [entry.bucket, entry.fingerprint, copies].into_iter().for_each(|n| out.put_u64_le(n));
         }
     }

@@ -189,7 +189,7 @@ impl Table {
             }
             None => self.insert_by_kicking(entry),
         };
-        self.entries += u64::from(stored);
+        self.entries = (self.entries + u64::from(stored)).min(self.slots());
         stored
     }
 

@@ -4,7 +4,7 @@ use bytes::{Buf, BufMut};
 
 use super::murmur::MULTIPLIER_32;
 use crate::filter::array::Array;
-use crate::filter::kind::{Kind, MAX_ARRAY_BYTES, all, ensure};
+use crate::filter::kind::{Kind, MAX_ARRAY_BYTES, MAX_COUNT, all, ensure};
 use crate::filter::{
     AddOptions, Added, Digest, Edit, Estimate, FilterError, Growth, Hasher, Summary,
 };
@@ -328,7 +328,7 @@ impl Kind for RedisCuckoo {
     fn summary(&self) -> Summary {
         Summary {
             capacity: self.tables.iter().map(|table| table.bytes() as u64).sum(),
-            items: self.header.items,
+            items: self.header.items.min(MAX_COUNT),
             layers: self.tables.len(),
             error_rate: self.rate_at_fill(1.0),
             expansion: self.header.expansion,

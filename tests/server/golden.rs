@@ -1,0 +1,145 @@
+//! What format version 1 stored must open in every later release. `tests/golden/v1` never changes;
+//! a new version gets a directory of its own from [`write_golden_files`].
+
+use std::fs;
+use std::path::Path;
+
+use crate::support::{Connection, Server, encode, items, repository_path};
+use crate::{KINDS, contents, files};
+
+const FAR_FUTURE: &str = "99999999999000";
+
+/// Makes every kind of change. The snapshot has the state halfway, and the log the rest.
+fn make_history(client: &mut Connection) {
+    let users = items("user", 0..300).join(" ");
+    for half in ["saved", "logged"] {
+        let mut run = |commands: &str| {
+            let replies: Vec<_> = commands
+                .split('|')
+                .map(|command| client.run(&command.replace('@', half)))
+                .collect();
+            assert!(!replies.iter().any(|reply| reply.is_error()), "{commands}: {replies:?}");
+            replies[0].clone()
+        };
+        run("SELECT 2|SET flushed v|FLUSHDB|SELECT 0|SET gone v|DEL gone");
+        run(&format!("SET @:text start|APPEND @:text +more|SET @:expiring v PXAT {FAR_FUTURE}"));
+        for kind @ crate::Kind { key, family, .. } in &KINDS {
+            let (reserve, add) = (kind.reserve("new", 40), kind.add("new"));
+            run(&format!("{reserve}|{add} early|BF.CLEAR new|{add} user:0 {users}"));
+            if kind.can_delete {
+                run(&format!("{add} doomed|{family}.DEL new doomed"));
+            }
+            run(&format!("BF.READY new|RENAME new @:{key}"));
+        }
+        run(&format!(
+            "CF.COMPACT @:cuckoo|BF.MERGE @:merged @:bloom|PEXPIREAT @:merged {FAR_FUTURE}"
+        ));
+        run("COPY @:bloom @:spoiled|BF.REBUILD @:spoiled BEGIN|BF.REBUILD @:spoiled ABORT");
+        run("BF.REBUILD @:spoiled BEGIN CAPACITY 1 NONSCALING|BF.MADD @:spoiled one two");
+        let token = run("BF.REBUILD @:rebuilt BEGIN ERROR 1e-9").int();
+        run(&format!("BF.REBUILD @:rebuilt ADD {token} source|BF.ADD @:rebuilt live"));
+        run(&format!("BF.REBUILD @:rebuilt COMMIT {token}"));
+        let chunks = client.scandump("BF", &format!("{half}:bloom"));
+        client.run("SELECT 3");
+        chunks[..2].iter().for_each(|chunk| {
+            client.loadchunk("BF", &format!("{half}:half-loaded"), chunk).assert_ok()
+        });
+        client.run("SELECT 0");
+        if half == "saved" {
+            client.run("SAVE").assert_ok();
+        }
+    }
+}
+
+fn write_golden_files(into: &Path) {
+    let mut server = Server::start(&["--filter-seed", "1"]);
+    let (mut client, mut copies) = (server.connect(), Vec::new());
+    make_history(&mut client);
+    for crate::Kind { key, family, .. } in &KINDS {
+        encode(
+            &mut copies,
+            &[
+                b"RESTORE",
+                format!("restored:{key}").as_bytes(),
+                b"0",
+                client.run(&format!("DUMP saved:{key}")).bytes(),
+            ],
+        );
+        for (iterator, bytes) in client.scandump(family, &format!("saved:{key}")) {
+            encode(
+                &mut copies,
+                &[
+                    format!("{family}.LOADCHUNK").into(),
+                    format!("chunked:{key}").into(),
+                    iterator.to_string().into(),
+                    bytes,
+                ],
+            );
+        }
+    }
+    client.send(&["SHUTDOWN", "NOSAVE"]).unwrap();
+    server.wait_for_exit();
+    fs::create_dir_all(into.join("data")).unwrap();
+    fs::write(into.join("copies.resp"), copies).unwrap();
+    files(&server.dir())
+        .into_iter()
+        .filter(|(name, _)| !name.ends_with("lock"))
+        .for_each(|(name, bytes)| fs::write(into.join("data").join(name), bytes).unwrap());
+}
+
+fn assert_opens_whole(golden: &Path) {
+    let (mut server, users) = (Server::new(&[]), items("user", 0..300));
+    files(&golden.join("data"))
+        .into_iter()
+        .for_each(|(name, bytes)| fs::write(server.dir().join(name), bytes).unwrap());
+    let report = crate::support::binary().arg("check").arg(server.dir()).output().unwrap().stdout;
+    assert!(
+        String::from_utf8_lossy(&report).contains("14 ready, 2 being rebuilt"),
+        "{}",
+        report.escape_ascii()
+    );
+    server.run();
+    let mut client = server.connect();
+    client
+        .write(&[&fs::read(golden.join("copies.resp")).unwrap(), &b"PING\r\n"[..]].concat())
+        .unwrap();
+    std::iter::repeat_with(|| client.receive().unwrap())
+        .take_while(|reply| *reply != "+PONG")
+        .for_each(|reply| reply.assert_ok());
+
+    assert_eq!(contents(&mut client).len(), 34);
+    for kind @ crate::Kind { key, .. } in &KINDS {
+        for name in ["saved", "logged", "restored", "chunked"].map(|how| format!("{how}:{key}")) {
+            kind.assert_holds(&mut client, &name, &users);
+            assert!(client.count(&kind.check(&name), &items("stranger", 0..1000)) < 80, "{name}");
+        }
+    }
+    for half in ["saved", "logged"] {
+        assert_eq!(client.count(&format!("BF.MEXISTS {half}:merged"), &users), 300);
+        for (command, reply) in [
+            ("GET @:text", "\"start+more\""),
+            ("PEXPIRETIME @:expiring", FAR_FUTURE),
+            ("PEXPIRETIME @:merged", FAR_FUTURE),
+            ("CF.COUNT @:cuckoo user:0", "2"),
+            ("BF.MEXISTS @:rebuilt source live other", "[1, 1, 0]"),
+            ("SELECT 3", "+OK"),
+            ("BF.EXISTS @:half-loaded anything", "1"),
+            ("SELECT 0", "+OK"),
+        ] {
+            assert_eq!(client.run(&command.replace('@', half)), reply, "{command}");
+        }
+    }
+}
+
+#[test]
+fn version_1_opens_whole() {
+    assert_opens_whole(&repository_path("tests/golden/v1"));
+}
+
+#[test]
+fn what_is_written_today_opens_whole() {
+    let today = Path::new(env!("CARGO_TARGET_TMPDIR")).join("golden");
+    let _ = fs::remove_dir_all(&today);
+    write_golden_files(&today);
+    assert_opens_whole(&today);
+}

@@ -1,0 +1,211 @@
+//! Readiness and rebuilding.
+
+use std::fs;
+
+use crate::support::{Connection, Server, items};
+
+fn is_ready(client: &mut Connection, key: &str) -> bool {
+    client.run(&format!("BF.GUARD {key} never-added")) == "0"
+}
+
+fn ready_filter(client: &mut Connection) {
+    client.run("BF.INSERT users ERROR 1e-9 ITEMS alder");
+    client.run("BF.READY users").assert_ok();
+}
+
+#[test]
+fn only_a_ready_filter_turns_anyone_away() {
+    let server = Server::start(&[]);
+    let mut client = server.connect();
+    client.run("MSET cached profile text v");
+    client.run("BF.ADD unready a");
+    assert!(["missing", "text", "unready"].into_iter().all(|key| !is_ready(&mut client, key)));
+    client.run("BF.READY missing").assert_error("not found");
+    ready_filter(&mut client);
+    for (command, reply) in [
+        ("BF.GUARD users alder", "1"),
+        ("BF.GUARD users alder GET cached", "\"profile\""),
+        ("BF.GUARD users alder get uncached", "1"),
+        ("BF.GUARD users alder GET users", "1"),
+        ("BF.GUARD users birch GET cached", "0"),
+        ("BF.GUARD missing birch GET cached", "\"profile\""),
+        ("BF.GUARD users birch GET", "-ERR syntax error"),
+    ] {
+        assert_eq!(client.run(command), reply, "{command}");
+    }
+    client.run("COPY users copy");
+    client.run("RENAME users renamed");
+    assert_eq!((is_ready(&mut client, "copy"), is_ready(&mut client, "renamed")), (false, true));
+}
+
+#[test]
+fn a_rebuild_keeps_its_source_and_every_live_add_through_restarts_and_a_rename() {
+    for layout in ["native", "redis"] {
+        let (mut server, source, live) = (
+            Server::start(&["--filter-layout", layout]),
+            items("user", 0..2000),
+            items("live", 0..900),
+        );
+        let mut client = server.connect();
+        ready_filter(&mut client);
+        client.run("EXPIRE users 100000");
+        let token = client.run("BF.REBUILD users BEGIN CAPACITY 500").int();
+        assert!(token < 1 << 53);
+        assert_eq!(
+            client.run_with(&format!("BF.REBUILD users ADD {token}"), &source[..1000]),
+            "1000"
+        );
+        client.count("BF.MADD users", &live[..300]);
+        server.crash_and_restart();
+        server.connect().count("BF.MADD users", &live[300..600]);
+        server.restart();
+
+        let mut client = server.connect();
+        client.run("RENAME users moved").assert_ok();
+        client.for_each("BF.ADD moved", &live[600..]);
+        assert_eq!(client.run_with(&format!("BF.REBUILD moved ADD {token}"), &source), "1000");
+        assert!(
+            is_ready(&mut client, "moved")
+                && client.run("BF.MEXISTS moved alder user:1") == "[1, 0]"
+        );
+        client.run(&format!("BF.REBUILD moved COMMIT {token}")).assert_ok();
+        server.crash_and_restart();
+
+        let mut client = server.connect();
+        assert_eq!(
+            (client.count("BF.MEXISTS moved", &source), client.count("BF.MEXISTS moved", &live)),
+            (2000, 900)
+        );
+        assert!(
+            is_ready(&mut client, "moved")
+                && client.run("BF.EXISTS moved alder") == "0"
+                && client.run("TTL moved").int() > 0
+        );
+        assert_eq!(client.run("BF.STATS moved").field("layout").text(), layout);
+    }
+}
+
+#[test]
+fn an_add_that_the_old_generation_already_had_still_reaches_the_next() {
+    let mut server = Server::start(&[]);
+    let mut client = server.connect();
+    ready_filter(&mut client);
+    let token = client.run("BF.REBUILD users BEGIN").int();
+    assert_eq!(client.run("BF.ADD users alder"), "0");
+    server.crash_and_restart();
+    server.connect().run(&format!("BF.REBUILD users COMMIT {token}")).assert_ok();
+    assert_eq!(server.connect().run("BF.GUARD users alder"), "1");
+}
+
+#[test]
+fn a_cold_start_answers_maybe_until_it_ends() {
+    let server = Server::start(&[]);
+    let mut client = server.connect();
+    let first = client.run("BF.REBUILD users BEGIN ERROR 1e-9").int();
+    assert_eq!(client.run("BF.ADD users live"), "1");
+    let second = client.run("BF.REBUILD users BEGIN").int();
+    assert_eq!(client.run("BF.MEXISTS users a b"), "[1, 1]");
+    client.run("BF.READY users").assert_error("COMMIT makes it ready");
+    ["ADD {} x", "COMMIT {}", "ABORT {}"].into_iter().for_each(|step| {
+        client
+            .run(&format!("BF.REBUILD users {}", step.replace("{}", &first.to_string())))
+            .assert_error("superseded");
+    });
+    client.run("BF.REBUILD users ABORT").assert_ok();
+    client.run(&format!("BF.REBUILD users COMMIT {second}")).assert_error("superseded");
+    assert!(client.run("BF.MEXISTS users live b") == "[1, 0]" && !is_ready(&mut client, "users"));
+}
+
+#[test]
+fn a_refused_item_ends_readiness_but_reaches_the_next_generation() {
+    let mut server = Server::start(&[]);
+    let mut client = server.connect();
+    client.run("BF.RESERVE users 1e-9 2 NONSCALING");
+    client.run("BF.READY users").assert_ok();
+    let token = client.run("BF.REBUILD users BEGIN CAPACITY 100").int();
+    assert_eq!(client.run("BF.MADD users a b c d"), "[1, 1, -ERR non scaling filter is full]");
+    assert!(server.log().contains("no longer ready"));
+    server.crash_and_restart();
+    let mut client = server.connect();
+    assert!(!is_ready(&mut client, "users"));
+    client.run(&format!("BF.REBUILD users COMMIT {token}")).assert_ok();
+    assert_eq!(client.run("BF.MEXISTS users a b c d e"), "[1, 1, 1, 1, 0]");
+
+    client.run("CF.RESERVE nest 4 EXPANSION 0");
+    client.run("BF.READY nest").assert_ok();
+    client.count("CF.INSERT nest ITEMS", &items("egg", 0..100));
+    assert!(!is_ready(&mut client, "nest"));
+}
+
+#[test]
+fn a_next_generation_that_refused_an_item_cannot_be_committed() {
+    let mut server = Server::start(&[]);
+    let mut client = server.connect();
+    ready_filter(&mut client);
+    let token = client.run("BF.REBUILD users BEGIN CAPACITY 1 NONSCALING").int();
+    assert_eq!(client.run("BF.MADD users a b"), "[1, 1]");
+    server.restart();
+    let mut client = server.connect();
+    client.run(&format!("BF.REBUILD users COMMIT {token}")).assert_error("had to refuse an item");
+    assert!(is_ready(&mut client, "users") && client.run("BF.MEXISTS users a b") == "[1, 1]");
+}
+
+#[test]
+fn readiness_and_rebuilds_end_when_an_add_may_be_missing() {
+    let another_boot = |server: &Server| {
+        let (path, boot) =
+            (server.dir().join("bloomgate.state"), bloomgate::persist::boot_id().unwrap());
+        fs::write(&path, fs::read_to_string(&path).unwrap().replace(&boot, "another")).unwrap();
+    };
+    let only_the_snapshot = |server: &Server| {
+        crate::files(&server.dir())
+            .keys()
+            .filter(|name| *name != "bloomgate.rdb")
+            .for_each(|name| fs::remove_file(server.dir().join(name)).unwrap());
+    };
+    let a_copy = |server: &Server| {
+        fs::rename(server.dir(), server.scratch("original"))
+            .and_then(|()| fs::create_dir(server.dir()))
+            .unwrap();
+        crate::files(&server.scratch("original"))
+            .into_iter()
+            .for_each(|(name, bytes)| fs::write(server.dir().join(name), bytes).unwrap());
+    };
+    let cases = [
+        (&[][..], false, &(|_: &Server| {}) as &dyn Fn(&Server), None),
+        (&[], true, &another_boot, None),
+        (&["--appendfsync", "always"], false, &another_boot, None),
+        (&[], false, &another_boot, Some("the machine restarted")),
+        (&["--appendonly", "no"], false, &|_| {}, Some("appendonly was no")),
+        (&[], true, &only_the_snapshot, Some("a backup is restored")),
+        (&[], true, &a_copy, Some("the directory is a copy")),
+    ];
+    for (settings, is_clean, meddle, cause) in cases {
+        let mut server = Server::start(settings);
+        let mut client = server.connect();
+        ready_filter(&mut client);
+        client.run("BF.REBUILD users BEGIN");
+        client.run("SAVE").assert_ok();
+        if is_clean {
+            server.stop()
+        } else {
+            server.kill()
+        }
+        meddle(&server);
+        server.run();
+        assert_eq!(
+            server.log().contains("ADDS MAY BE MISSING"),
+            cause.is_some(),
+            "{settings:?} {cause:?}"
+        );
+        assert!(server.log().contains(cause.unwrap_or("ready")));
+        // The verdict must outlast the next restart, which has no reason of its own to doubt.
+        server.restart();
+        let stats = server.connect().run("BF.STATS users");
+        assert_eq!(
+            ["ready", "rebuilding"].map(|name| stats.field(name).int() == 1),
+            [cause.is_none(); 2],
+            "{settings:?} {cause:?}"
+        );
+    }
+}

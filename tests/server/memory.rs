@@ -1,0 +1,162 @@
+//! `maxmemory` and eviction.
+
+use crate::support::{Connection, Server, encode, items, wait_until};
+use crate::{KINDS, contents};
+
+/// Strings of about a kilobyte. `options` follow each `SET`.
+fn cache(client: &mut Connection, keys: &[String], options: &[&str]) {
+    let (mut requests, value) = (Vec::new(), "v".repeat(1000));
+    keys.iter().for_each(|key| encode(&mut requests, &[&["SET", key, &value], options].concat()));
+    client.write(&requests).unwrap();
+    keys.iter().for_each(|_| client.receive().unwrap().assert_ok());
+}
+
+#[test]
+fn what_cannot_fit_is_refused_with_its_size_and_nothing_is_evicted() {
+    let (server, roomy) = (
+        Server::start(&["--maxmemory", "4mb", "--maxmemory-policy", "allkeys-lru"]),
+        Server::start(&[]),
+    );
+    let (mut client, mut donor) = (server.connect(), roomy.connect());
+    client.run("BF.RESERVE held 0.01 2000000").assert_ok();
+    client.run("BF.INSERT grows CAPACITY 100 EXPANSION 30000 ERROR 1e-9 ITEMS a");
+    client.count("BF.MADD grows", &items("filler", 0..99));
+    cache(&mut client, &items("cached", 0..300), &[]);
+    let before = contents(&mut client);
+
+    for kind in &KINDS {
+        client.run(&kind.reserve("big", 10_000_000)).assert_error("OOM");
+        kind.create(&mut donor, 10_000_000, &items("a", 0..1));
+        client
+            .run_with("RESTORE big 0", &[donor.run(&format!("DUMP {}", kind.key)).bytes()])
+            .assert_error("bytes are needed");
+        client
+            .loadchunk(kind.family, "big", &donor.scandump(kind.family, kind.key)[0])
+            .assert_error("bytes are needed");
+    }
+    for command in [
+        "COPY held big",
+        "SETRANGE big 3000000 x",
+        "BF.ADD grows b",
+        "BF.REBUILD held BEGIN",
+        "BF.MERGE big held",
+    ] {
+        client.run(command).assert_error("bytes are needed");
+    }
+    assert_eq!((contents(&mut client), client.info_number("evicted_keys")), (before, 0));
+    assert_eq!(client.run("BF.ADD held a"), "1");
+}
+
+#[test]
+fn an_allocation_that_the_system_refuses_is_an_error() {
+    let server = Server::start(&["--maxmemory", "0"]);
+    let mut client = server.connect();
+    rustix::process::prlimit(
+        rustix::process::Pid::from_raw(server.pid() as i32),
+        rustix::process::Resource::As,
+        rustix::process::Rlimit { current: Some(16 << 30), maximum: None },
+    )
+    .unwrap();
+    for capacity in [50_000_000_000, 1 << 50, i64::MAX as usize] {
+        // A window allocates at its first add.
+        KINDS
+            .iter()
+            .filter(|kind| kind.key != "window")
+            .for_each(|kind| client.run(&kind.reserve("big", capacity)).assert_error("OOM"));
+    }
+    assert_eq!(client.run("DBSIZE"), "0");
+}
+
+#[test]
+fn every_policy_evicts_only_strings_and_lets_filters_grow() {
+    for policy in [
+        "allkeys-lru",
+        "allkeys-lfu",
+        "allkeys-random",
+        "volatile-lru",
+        "volatile-lfu",
+        "volatile-random",
+        "volatile-ttl",
+    ] {
+        let (mut server, users) = (
+            Server::start(&["--maxmemory", "3mb", "--maxmemory-policy", policy]),
+            items("user", 0..100_000),
+        );
+        let mut client = server.connect();
+        client.run("BF.INSERT users ITEMS first");
+        client.run("EXPIRE users 1000");
+        cache(&mut client, &items("lasting", 0..10), &[]);
+        cache(&mut client, &items("cached", 0..6000), &["EX", "100000"]);
+        client.count("BF.MADD users", &users);
+        client.run("MULTI");
+        client.run("KEYS x");
+        client.run("BF.REBUILD users BEGIN CAPACITY 1500000");
+        assert!(client.run("EXEC").items()[1].int() > 0, "{policy}");
+        assert_eq!(client.count("BF.MEXISTS users", &users), users.len(), "{policy}");
+        assert!(
+            client.info_number("used_memory_dataset") <= 3 << 20
+                && client.info_number("evicted_keys") > 5000,
+            "{policy}"
+        );
+        assert!(
+            policy.starts_with("allkeys") || client.run("KEYS lasting*").items().len() == 10,
+            "{policy}"
+        );
+
+        let before = contents(&mut client);
+        server.args = vec!["--maxmemory".into(), "1mb".into()];
+        server.crash_and_restart();
+        assert_eq!(
+            contents(&mut server.connect()),
+            before,
+            "{policy}: a replay neither evicts nor refuses"
+        );
+    }
+}
+
+#[test]
+fn what_is_used_often_outlives_what_is_not() {
+    for policy in ["allkeys-lru", "allkeys-lfu"] {
+        let (server, hot) = (
+            Server::start(&["--maxmemory", "4mb", "--maxmemory-policy", policy]),
+            items("hot", 0..200),
+        );
+        let mut client = server.connect();
+        cache(&mut client, &hot, &[]);
+        for round in 0..40 {
+            client.for_each("GET", &hot);
+            cache(&mut client, &items(&format!("cold{round}"), 0..300), &[]);
+        }
+        assert!(client.run_with("EXISTS", &hot).int() >= 195, "{policy}");
+    }
+}
+
+#[test]
+fn without_a_policy_a_full_server_refuses_strings_but_takes_adds_and_deletes() {
+    let server = Server::start(&[]);
+    let mut client = server.connect();
+    client.run("BF.RESERVE users 0.01 1000");
+    cache(&mut client, &items("cached", 0..3000), &[]);
+    client.run("CONFIG SET maxmemory 1mb").assert_ok();
+    client.run("SET more v").assert_error("OOM");
+    assert_eq!([client.run("BF.ADD users a"), client.run("DEL cached:0")], ["1", "1"]);
+    client.run("CONFIG SET maxmemory-policy allkeys-random").assert_ok();
+    wait_until("the excess is evicted", || client.info_number("used_memory_dataset") <= 1 << 20);
+}
+
+#[test]
+fn used_memory_is_within_fifteen_percent_of_the_resident_size() {
+    let server = Server::start(&["--appendonly", "no"]);
+    let mut client = server.connect();
+    client.run("BF.RESERVE users 0.01 150000000").assert_ok();
+    (0..10).for_each(|part| cache(&mut client, &items(&format!("cached{part}"), 0..10_000), &[]));
+    (0..30).for_each(|part| {
+        drop(client.for_each("INCR", &items(&format!("counter{part}"), 0..10_000)))
+    });
+    wait_until("the filter's pages are in and the buffers' out", || {
+        (0.85..1.15).contains(
+            &(client.info_number("used_memory") as f64
+                / client.info_number("used_memory_rss") as f64),
+        )
+    });
+}
