@@ -2,6 +2,7 @@
 
 mod check;
 mod load;
+mod numbers;
 mod serve;
 mod size;
 
