@@ -57,17 +57,7 @@ impl Query {
         let runtime = Handle::current();
         runtime.block_on(self.wait_for_open_transactions())?;
         let transaction = runtime.block_on(begin(&mut self.client))?;
-        let statement = runtime.block_on(prepare(&transaction, &self.sql))?;
-        let rows = runtime.block_on(transaction.query_raw(&statement, [""; 0])).context(FAILED)?;
-        let mut chunks = pin!(rows.ready_chunks(ROWS_AT_ONCE));
-        while let Some(chunk) = runtime.block_on(chunks.next()) {
-            for row in chunk {
-                if let Some(value) = row.context(FAILED)?.try_get::<_, Option<Value>>(0)? {
-                    value.add_to(batcher)?;
-                }
-            }
-        }
-        drop(statement);
+        read_rows(&transaction, &self.sql, batcher)?;
         runtime.block_on(transaction.commit()).context(FAILED)
     }
 
@@ -96,6 +86,22 @@ impl Query {
             tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
+}
+
+/// Closes its statement before the transaction ends, while a pooler still lends the same session.
+fn read_rows(transaction: &Transaction, sql: &str, batcher: &mut Batcher) -> Result<()> {
+    let runtime = Handle::current();
+    let statement = runtime.block_on(prepare(transaction, sql))?;
+    let rows = runtime.block_on(transaction.query_raw(&statement, [""; 0])).context(FAILED)?;
+    let mut chunks = pin!(rows.ready_chunks(ROWS_AT_ONCE));
+    while let Some(chunk) = runtime.block_on(chunks.next()) {
+        for row in chunk {
+            if let Some(value) = row.context(FAILED)?.try_get::<_, Option<Value>>(0)? {
+                value.add_to(batcher)?;
+            }
+        }
+    }
+    Ok(())
 }
 
 async fn begin(client: &mut Client) -> Result<Transaction<'_>> {

@@ -9,6 +9,7 @@ use super::header::{self, Header};
 use super::rows::Rows;
 use super::{Format, damaged, find_damage};
 use crate::cli::load::batch::{Batcher, trim};
+use crate::resp::parse_integer;
 
 const HEAD_BYTES: u64 = 256 << 10;
 
@@ -51,6 +52,12 @@ pub fn read(mut text: impl Read, name: &str, format: &Format, batcher: &mut Batc
         // Quoted after a space, or shielded from a spreadsheet as a formula.
         if let [b'"', inner @ .., b'"'] | [b'=', b'"', inner @ .., b'"'] = trimmed {
             batcher.add_spelling(&unescaped(inner))?;
+        }
+        // A data frame turns a column of integers into floats as soon as one of them is missing.
+        if let [digits @ .., b'.' | b',', b'0'] = trimmed
+            && parse_integer(digits).is_some()
+        {
+            batcher.add_spelling(digits)?;
         }
     }
     Ok(())
