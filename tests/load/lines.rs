@@ -44,6 +44,8 @@ fn a_line_that_can_be_read_in_two_ways_goes_in_as_both() {
     let server = Server::start(&[]);
     let padded = [" a ", "a", "b\u{a0}", "b", "\u{feff}c", "c"];
     assert_reads(&server, " a \nb\u{a0}\n\u{feff}c\n".as_bytes(), &[], &padded);
+    let marked = b"\xef\xbb\xbfzo\xeb";
+    assert_reads(&server, marked, &["--raw"], &[&marked[..], b"zo\xeb"]);
     assert_reads(&server, b"a\rb\nc\n", &[], &["a", "b", "a\rb", "c"]);
     assert_reads(&server, b"\xff\0x\r\ny\n", &["--raw"], &[&b"\xff\0x"[..], b"\xff\0x\r", b"y"]);
 }

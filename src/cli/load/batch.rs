@@ -75,11 +75,15 @@ impl<'a> Batcher<'a> {
 pub fn trim(value: &[u8]) -> &[u8] {
     match value {
         [first, .., last] if first.is_ascii_graphic() && last.is_ascii_graphic() => value,
-        _ => str::from_utf8(value).map_or(value.trim_ascii(), |text| {
-            text.trim_matches(|c: char| {
-                c.is_whitespace() || c.is_control() || matches!(c, '\u{feff}' | '\u{200b}')
-            })
-            .as_bytes()
-        }),
+        _ => match str::from_utf8(value) {
+            Ok(text) => text.trim_matches(is_invisible).as_bytes(),
+            Err(_) => value.strip_prefix("\u{feff}".as_bytes()).unwrap_or(value).trim_ascii(),
+        },
     }
+}
+
+fn is_invisible(character: char) -> bool {
+    character.is_whitespace()
+        || character.is_control()
+        || matches!(character, '\u{feff}' | '\u{200b}')
 }
