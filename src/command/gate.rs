@@ -17,7 +17,9 @@ pub struct Gate {
     pub loading: bool,
     pub replica: bool,
     /// A replica that may lack an acknowledged add.
-    pub out_of_sync: bool,
+    out_of_sync: bool,
+    /// That, or a primary that may have been replaced.
+    pub may_be_behind: bool,
     disk_failing: bool,
     lacks_replicas: bool,
 }
@@ -35,7 +37,8 @@ impl Gate {
         Self {
             loading,
             replica,
-            out_of_sync: replica && (loading || settings.replica_ack && !node.holds_lease()),
+            out_of_sync: replica && loading || node.is_out_of_sync(settings),
+            may_be_behind: node.may_be_behind(settings),
             disk_failing: node.storage.log.is_failing()
                 || failed_snapshot(node, settings).is_some(),
             lacks_replicas: node.replicas.in_sync() < node.replicas.required(settings),

@@ -1,5 +1,17 @@
 //! Redis's glob patterns, in time at most the product of the two lengths.
 
+use super::error::{Result, error};
+
+const MAX_STARRED_BYTES: usize = 1024;
+
+/// Refuses a pattern that could make that product far more than the text's length.
+pub fn checked(pattern: &[u8]) -> Result<&[u8]> {
+    if pattern.len() > MAX_STARRED_BYTES && pattern.contains(&b'*') {
+        return Err(error("ERR a pattern with a star may be at most 1024 bytes long"));
+    }
+    Ok(pattern)
+}
+
 pub fn matches(mut pattern: &[u8], mut text: &[u8]) -> bool {
     // Only the latest star ever needs to take more, since it can take whatever an earlier one could.
     let mut after_star: Option<(&[u8], &[u8])> = None;

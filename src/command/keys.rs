@@ -161,7 +161,8 @@ fn walk(ctx: &mut Context, cursor: u64, count: usize, wanted: impl Fn(&Entry) ->
 }
 
 fn keys(ctx: &mut Context, args: Args) -> Result {
-    walk(ctx, 0, usize::MAX, |entry| glob::matches(args.at(1), entry.name()));
+    let pattern = glob::checked(args.at(1))?;
+    walk(ctx, 0, usize::MAX, |entry| glob::matches(pattern, entry.name()));
     Ok(())
 }
 
@@ -173,7 +174,7 @@ fn scan(ctx: &mut Context, args: Args) -> Result {
     let (mut pattern, mut count, mut wanted_type, mut rest) = (&b"*"[..], 10, None, args.from(2));
     while let Some(word) = rest.take() {
         match (Keyword::of(word).name(), rest.take().ok_or(SYNTAX)?) {
-            (b"MATCH", value) => pattern = value,
+            (b"MATCH", value) => pattern = glob::checked(value)?,
             (b"COUNT", value) => {
                 count = usize::try_from(integer(value)?)
                     .ok()
@@ -271,7 +272,7 @@ fn restore(ctx: &mut Context, args: Args) -> Result {
         match payload.read().map_err(refusal)? {
             Restored::Text(text) => strings::store(ctx, key, &text, expires_at),
             Restored::Filter(filter) => {
-                ctx.txn.restore_filter(key, filter);
+                ctx.txn.restore_filter(key, filter, args.at(3).len())?;
                 if expires_at == 0 { Ok(()) } else { set_expiry(ctx, key, expires_at) }
             }
         }

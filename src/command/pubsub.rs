@@ -54,6 +54,9 @@ fn confirm(ctx: &mut Context, command: &[u8], name: Option<&[u8]>) {
 }
 
 fn subscribe(ctx: &mut Context, args: Args, topic: Topic) -> Result {
+    if let Topic::Pattern = topic {
+        args.from(1).iter().try_for_each(|pattern| glob::checked(pattern).map(drop))?;
+    }
     for name in args.from(1).iter() {
         if topic.names(ctx.session).insert(name.into()) {
             topic.subscribers(ctx.node).add(name, &ctx.session.client);

@@ -40,6 +40,9 @@ fn replicaof(ctx: &mut Context, args: Args) -> Result {
         ctx.reply.status("OK Already connected to specified master");
         return Ok(());
     }
+    if ctx.txn.holds_stripes() {
+        return Err(error("ERR the role cannot be changed in a transaction that also uses keys"));
+    }
     // Sentinel promotes inside a transaction. The old primary may be alive, and must then stay fenced.
     let is_deliberate = !ctx.is_nested;
     off_worker(|| ctx.node.change_role(primary, is_deliberate))

@@ -59,6 +59,8 @@ pub struct Session {
     pub(super) patterns: BTreeSet<Vec<u8>>,
     pub(super) subscribed_bytes: usize,
     pub(super) monitoring: bool,
+    /// The database, name and stamp of the filter in RedisBloom's layout that it is dumping.
+    pub(super) dump: Option<(u8, Vec<u8>, u32)>,
     pub announcement: Announcement,
     /// The position of the change stream after this client's last write.
     pub last_write: u64,
@@ -84,6 +86,7 @@ impl Session {
             patterns: BTreeSet::new(),
             subscribed_bytes: 0,
             monitoring: false,
+            dump: None,
             announcement: Announcement::default(),
             last_write: 0,
             interrupt: None,

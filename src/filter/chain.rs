@@ -17,8 +17,6 @@ use super::{
 
 /// Below this size a layer that is in use stays in the cache.
 const PREFETCHED_WORDS: usize = 4096;
-/// Only an expansion of 1 makes more layers than this.
-const FEW_LAYERS: usize = 40;
 
 /// How one layer is sized and where an item's cells lie in it.
 pub(super) trait Geometry: Copy {
@@ -26,6 +24,8 @@ pub(super) trait Geometry: Copy {
     type Scheme: Copy;
     /// The width of a cell: 1 for a bit, more for a counter.
     const CELL_BITS: u64 = 1;
+    /// With an expansion of 1, layers double after this many, since every add must ask them all.
+    const EQUAL_LAYERS: usize = 128;
 
     fn hasher(scheme: Self::Scheme) -> Hasher;
 
@@ -206,24 +206,14 @@ impl<G: Geometry> Chain<G> {
         self.layers.iter().map(|layer| layer.geometry.bytes()).sum()
     }
 
-    #[inline]
-    fn add_to_newest(&mut self, digests: &[Digest]) -> Added {
-        let (index, every) = (self.layers.len() - 1, all(digests.len()));
-        let unseen = every & !self.check_among(index, digests, every);
-        let newest = &mut self.layers[index];
-        newest.prefetch_all_rounds(index, digests, unseen);
-        let (mut new, mut taken) = (0, digests.len());
-        for at in positions(unseen) {
-            if newest.count < newest.capacity {
-                let changed = u64::from(newest.set(index, digests[at]));
-                newest.count += changed;
-                new |= changed << at;
-            } else if newest.check(index, digests, 1 << at) == 0 {
-                taken = at;
-                break;
-            }
-        }
-        Added { taken, new, changed: new }
+    /// The capacity of the layer after `layers` layers, the newest of which has `newest`.
+    pub fn next_capacity(&self, layers: usize, newest: u64) -> u64 {
+        newest
+            * u64::from(if layers < G::EQUAL_LAYERS {
+                self.expansion
+            } else {
+                self.expansion.max(2)
+            })
     }
 
     /// The mask of those `candidates` that any of the first `layers` layers may hold.
@@ -255,29 +245,30 @@ impl<G: Geometry> Kind for Chain<G> {
     }
 
     fn add(&mut self, digests: &[Digest], _: AddOptions) -> Added {
-        if self.layers.len() <= FEW_LAYERS {
-            return self.add_to_newest(digests);
-        }
-        // What lies past the next growth is checked again after it, so look little further.
-        let (newest, mut added) = (&self.layers[self.layers.len() - 1], Added::default());
-        let mut len = newest.capacity.saturating_sub(newest.count).min(BATCH as u64) as usize + 1;
-        while added.taken < digests.len() {
-            let part = &digests[added.taken..digests.len().min(added.taken + len)];
-            let Added { taken, new, .. } = self.add_to_newest(part);
-            let new = added.new | new << added.taken;
-            (added, len) = (Added { taken: added.taken + taken, new, changed: new }, len * 2);
-            if taken < part.len() {
+        let (index, every) = (self.layers.len() - 1, all(digests.len()));
+        let unseen = every & !self.check_among(index, digests, every);
+        let newest = &mut self.layers[index];
+        newest.prefetch_all_rounds(index, digests, unseen);
+        let (mut new, mut taken) = (0, digests.len());
+        for at in positions(unseen) {
+            if newest.count < newest.capacity {
+                let changed = u64::from(newest.set(index, digests[at]));
+                newest.count += changed;
+                new |= changed << at;
+            } else if newest.check(index, digests, 1 << at) == 0 {
+                taken = at;
                 break;
             }
         }
-        added
+        Added { taken, new, changed: new }
     }
 
     fn plan_growth(&self, _: Digest, _now: u64) -> Result<Growth, FilterError> {
         if !self.scaling || self.layers.len() >= MAX_LAYERS {
             return Err(FilterError::Full);
         }
-        let capacity = self.layers[self.layers.len() - 1].capacity * u64::from(self.expansion);
+        let capacity =
+            self.next_capacity(self.layers.len(), self.layers[self.layers.len() - 1].capacity);
         let (layer, mut plan) =
             (Layer::planned(G::plan(self, capacity)?, capacity, 0)?, Vec::new());
         layer.encode(&mut plan);

@@ -103,7 +103,7 @@ fn follow<G: Geometry>(
         if !chain.scaling || forecast.layers >= super::kind::MAX_LAYERS {
             return Err(FilterError::Full);
         }
-        capacity *= u64::from(chain.expansion);
+        capacity = chain.next_capacity(forecast.layers, capacity);
         layer = sizing::layer(capacity, chain.error_rate, true, forecast.layers)?;
     }
 }

@@ -182,8 +182,8 @@ pub(super) fn ensure(valid: bool) -> Result<(), FilterError> {
 pub(super) const MAX_ARRAY_BYTES: u64 = 1 << 42;
 /// Counts stop here, so that one from a forged header can neither overflow nor fail to load again.
 pub(super) const MAX_COUNT: u64 = 1 << 53;
-/// Far more layers than a lookup could afford to ask.
-pub(super) const MAX_LAYERS: usize = 1 << 20;
+/// RedisBloom halves the error rate with each layer, and so never has more than 1,075.
+pub(super) const MAX_LAYERS: usize = 1100;
 
 pub(super) fn plus(count: u64, more: u64) -> u64 {
     count.saturating_add(more).min(MAX_COUNT)

@@ -38,8 +38,8 @@ pub mod redis;
 mod sizing;
 mod window;
 
-pub(crate) use array::prefetch;
 pub use array::{Array, View};
+pub(crate) use array::{is_all_zero, prefetch};
 pub use blueprint::{BloomParams, Blueprint, CuckooParams, Layout};
 pub use digest::{Digest, Hasher};
 pub use forecast::Forecast;

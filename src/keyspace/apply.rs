@@ -11,12 +11,25 @@ use super::txn::{Access, Authority, Txn};
 use super::usage::Counter;
 use super::{Key, Keyspace, WriteError};
 use crate::filter::{
-    AddOptions, Added, BATCH, Blueprint, Digest, Edit, Filter, FilterError, positions,
+    AddOptions, Added, BATCH, Blueprint, Digest, Edit, Filter, FilterError, is_all_zero, positions,
 };
 
 /// Freeing more keys than this is left to a thread.
 const QUICKLY_FREED_KEYS: usize = 10_000;
-const RECORDED_CHUNK_BYTES: usize = 1 << 20;
+const RECORDED_CHUNK_BYTES: usize = 64 << 10;
+
+fn for_each_nonzero_chunk(filter: &Filter, mut visit: impl FnMut(u64, &[u8])) {
+    let (mut bytes, mut offset) = (Vec::new(), 0);
+    for mut array in filter.image(false).arrays {
+        while array.read_next(RECORDED_CHUNK_BYTES, &mut bytes) > 0 {
+            if !is_all_zero(&bytes) {
+                visit(offset, &bytes);
+            }
+            offset += bytes.len() as u64;
+            bytes.clear();
+        }
+    }
+}
 
 impl Entry {
     /// Changes whenever this filter stops being a superset of what it was, so that a dump in
@@ -102,33 +115,34 @@ impl Txn<'_> {
             Entry::bytes_for(key.name, blueprint.bytes() + size_of::<StoredFilter>()),
             &[key],
         )?;
-        self.put_filter(key, blueprint.build()?);
+        let filter = blueprint.build()?;
+        Change::Key(key, KeyChange::CreateFilter { header: &filter.header() }).encode(self.changes);
+        self.put(key, Entry::filter(key.name, StoredFilter::new(filter), 0));
         Ok(())
     }
 
-    fn put_filter(&mut self, key: Key, filter: Filter) {
-        Change::Key(key, KeyChange::CreateFilter { header: &filter.header() }).encode(self.changes);
-        self.put(key, Entry::filter(key.name, StoredFilter::new(filter), 0));
-    }
-
     /// Replaces the key with a filter that already has contents, and records them in chunks.
-    pub fn restore_filter(&mut self, key: Key, filter: Filter) {
-        let (mut chunks, mut bytes, mut offset) = (Vec::new(), Vec::new(), 0);
-        for mut array in filter.image(false).arrays {
-            while array.read_next(RECORDED_CHUNK_BYTES, &mut bytes) > 0 {
-                if bytes.iter().any(|&byte| byte != 0) {
-                    Change::Key(
-                        key,
-                        KeyChange::Filter(FilterChange::Chunk { offset, bytes: &bytes }),
-                    )
-                    .encode(&mut chunks);
-                }
-                offset += bytes.len() as u64;
-                bytes.clear();
-            }
+    /// `received` is the size of the client's payload, which may have been compressed.
+    pub fn restore_filter(
+        &mut self,
+        key: Key,
+        filter: Filter,
+        received: usize,
+    ) -> Result<(), WriteError> {
+        let mut recorded = 0;
+        for_each_nonzero_chunk(&filter, |_, bytes| recorded += bytes.len() + key.name.len() + 32);
+        // Until the log has taken it, the record stands both here and in the journal.
+        if recorded > 2 * received.max(RECORDED_CHUNK_BYTES) {
+            self.make_room(filter.bytes() + 2 * recorded, &[])?;
         }
-        self.put_filter(key, filter);
-        self.changes.append(&mut chunks);
+        self.changes.try_reserve(recorded).map_err(|_| FilterError::NoMemory(recorded))?;
+        Change::Key(key, KeyChange::CreateFilter { header: &filter.header() }).encode(self.changes);
+        for_each_nonzero_chunk(&filter, |offset, bytes| {
+            Change::Key(key, KeyChange::Filter(FilterChange::Chunk { offset, bytes }))
+                .encode(self.changes);
+        });
+        self.put(key, Entry::filter(key.name, StoredFilter::new(filter), 0));
+        Ok(())
     }
 
     /// Adds a batch to one generation of a filter, up to where that needs to grow.

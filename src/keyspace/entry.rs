@@ -137,7 +137,9 @@ impl Entry {
     /// When the clock next changes this entry.
     #[inline]
     pub(super) fn next_deadline(&self) -> u64 {
-        let forgets_at = self.as_filter().and_then(|stored| stored.filter().next_forgetting());
+        // Forgetting would move the arrays that a half-loaded window's chunks are meant for.
+        let whole = self.as_filter().filter(|stored| stored.loading().is_none());
+        let forgets_at = whole.and_then(|stored| stored.filter().next_forgetting());
         forgets_at.unwrap_or(u64::MAX).min(if self.expires_at == 0 {
             u64::MAX
         } else {

@@ -66,16 +66,23 @@ pub struct Snapshot<'a> {
 }
 
 impl Keyspace {
+    /// Afterwards, every change that had been made before the call is in the journal.
+    pub fn wait_for_running_writes(&self) {
+        (0..STRIPES).for_each(|index| drop(self.lock(index).read()));
+    }
+
     /// Blocks until no command holds a stripe for long.
     pub fn snapshot(&self) -> Snapshot<'_> {
-        let mut guards = Vec::with_capacity(STRIPES);
+        let (mut guards, mut patience) = (Vec::with_capacity(STRIPES), Duration::from_millis(2));
         while guards.len() < STRIPES {
             let lock = self.lock(guards.len());
-            match lock.try_write_for(Duration::from_millis(2)) {
+            match lock.try_write_for(patience) {
                 Some(guard) => guards.push(guard),
                 None => {
-                    // Waiting for a script with the other stripes in hand would stall their keys.
+                    // Waiting for a script with the other stripes in hand would stall their keys,
+                    // but never waiting could put the cut off for ever.
                     guards.clear();
+                    patience = patience.saturating_mul(2);
                     drop(lock.write());
                 }
             }

@@ -207,6 +207,10 @@ impl<'a> Txn<'a> {
         self.held.clear();
     }
 
+    pub fn holds_stripes(&self) -> bool {
+        !self.held.is_empty()
+    }
+
     /// The size of the changes that wait for the commit.
     pub fn recorded_bytes(&self) -> usize {
         self.changes.len()
@@ -259,7 +263,7 @@ impl<'a> Txn<'a> {
     pub fn scan(&mut self, db: u8, cursor: u64, mut visit: impl FnMut(&Entry) -> bool) -> u64 {
         let (first, mut left) =
             (cursor as usize % STRIPES, (cursor as usize / STRIPES).checked_sub(1));
-        let holds_all = !self.held.is_empty();
+        let holds_all = self.holds_stripes();
         for index in first..STRIPES {
             if !holds_all {
                 self.lock_stripe(index, Access::Read);

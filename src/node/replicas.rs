@@ -33,6 +33,10 @@ pub struct Replicas {
     in_sync: AtomicUsize,
     /// A replica has been in sync, so one may have been promoted without our knowing.
     pub(super) fenced: AtomicBool,
+    /// One has said that it was.
+    pub(super) superseded: AtomicBool,
+    /// This process began fenced, so leases of the one before it may be running.
+    pub(super) began_fenced: AtomicBool,
 }
 
 impl Replicas {
@@ -69,6 +73,8 @@ impl Replicas {
     pub fn required(&self, settings: &Settings) -> usize {
         match settings.required_replicas {
             _ if !settings.replica_ack => 0,
+            RequiredReplicas::Exactly(0) => 0,
+            _ if self.superseded.load(Ordering::Relaxed) => u16::MAX.into(),
             RequiredReplicas::Auto => self.is_fenced().into(),
             RequiredReplicas::Exactly(count) => count as usize,
         }

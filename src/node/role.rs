@@ -7,7 +7,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::watch;
 
 use super::{ClientKind, Node, random_id};
-use crate::config::Address;
+use crate::config::{Address, Settings};
 use crate::keyspace::off_worker;
 
 const ROLE_CHANGE_WAIT: Duration = Duration::from_secs(5);
@@ -16,8 +16,8 @@ const ROLE_CHANGE_WAIT: Duration = Duration::from_secs(5);
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Orders {
     pub primary: Option<Address>,
-    /// An operator detached us, so the old primary need not fear that we were promoted over it.
-    pub say_goodbye: bool,
+    /// On a promotion: an operator detached us, rather than Sentinel putting us in our primary's place.
+    pub is_deliberate: bool,
     /// Differs for each order given.
     pub serial: u64,
 }
@@ -44,6 +44,8 @@ pub struct Link {
     pub state: LinkState,
     /// Our data came from a primary, so promoting us is no disaster.
     pub has_synced: bool,
+    /// We held a lease when we last heard from the primary.
+    pub was_in_sync: bool,
     pub down_since: Option<Instant>,
     pub heard_at: Option<Instant>,
     /// Where we are in a Redis primary's stream, which is not our own.
@@ -118,6 +120,7 @@ impl Node {
         let is_stray = kept.follows && !is_replica;
         self.role.link.lock().has_synced = kept.follows && kept.id.is_some();
         self.replicas.fenced.store(kept.fenced || is_stray, Ordering::Relaxed);
+        self.replicas.began_fenced.store(kept.fenced, Ordering::Relaxed);
         let id = kept.id.filter(|_| !is_stray).unwrap_or_else(random_id);
         self.role.history.lock().id.clone_from(&id);
         self.storage.update_replication(|state| {
@@ -135,6 +138,44 @@ impl Node {
         Ok(())
     }
 
+    /// Whether this is a replica that may lack an acknowledged add.
+    #[inline]
+    pub fn is_out_of_sync(&self, settings: &Settings) -> bool {
+        self.role.is_replica() && settings.replica_ack && !self.holds_lease()
+    }
+
+    /// Whether another server may have acknowledged adds that this one lacks, so that no guard may
+    /// turn anyone away.
+    #[inline]
+    pub fn may_be_behind(&self, settings: &Settings) -> bool {
+        let may_be_replaced =
+            self.replicas.is_fenced() && self.replicas.in_sync() < self.replicas.required(settings);
+        if self.role.is_replica() { self.is_out_of_sync(settings) } else { may_be_replaced }
+    }
+
+    /// A grant lets writes through, and those would not wait for an earlier process's leases.
+    pub fn may_grant_leases(&self) -> bool {
+        let longest_lease =
+            Duration::from_millis(self.settings().replica_ack_timeout.into()).mul_f32(1.1);
+        let may_overlap = self.replicas.began_fenced.load(Ordering::Relaxed)
+            && self.started.elapsed() < longest_lease;
+        !may_overlap && !self.replicas.superseded.load(Ordering::Relaxed)
+    }
+
+    /// A replica has been promoted. The others lose their links, and with them their leases.
+    pub fn step_down(&self) {
+        self.replicas.superseded.store(true, Ordering::SeqCst);
+        self.close_replica_links();
+    }
+
+    fn close_replica_links(&self) {
+        let clients = self.clients.all();
+        clients
+            .iter()
+            .filter(|client| client.profile.lock().kind == ClientKind::Replica)
+            .for_each(|client| client.kill());
+    }
+
     pub fn set_fenced(&self, fenced: bool) -> std::io::Result<()> {
         if self.replicas.is_fenced() != fenced {
             off_worker(|| self.storage.update_replication(|state| state.fenced = fenced))?;
@@ -144,7 +185,7 @@ impl Node {
     }
 
     /// Follows `primary` or, without one, becomes a primary that needs no replica.
-    pub fn change_role(&self, primary: Option<Address>, say_goodbye: bool) -> Result<(), String> {
+    pub fn change_role(&self, primary: Option<Address>, is_deliberate: bool) -> Result<(), String> {
         let _changing = self
             .role
             .changing
@@ -153,6 +194,7 @@ impl Node {
         let cannot_record = |error| format!("the role cannot be recorded: {error}");
         if primary.is_none() {
             self.set_fenced(false).map_err(cannot_record)?;
+            self.replicas.superseded.store(false, Ordering::SeqCst);
             if !self.role.is_replica() {
                 return Ok(());
             }
@@ -160,9 +202,15 @@ impl Node {
             self.storage
                 .update_replication(|state| (state.id, state.follows) = (Some(id.clone()), false))
                 .map_err(cannot_record)?;
-            let mut history = self.role.history.lock();
-            let previous = std::mem::replace(&mut history.id, id);
-            history.previous = Some((previous, self.keyspace.journal.end()));
+            // Short of that, our bits may also be ahead of our position, as a full sync leaves them.
+            let was_in_sync = self.role.link.lock().was_in_sync;
+            let previous = std::mem::replace(&mut self.role.history.lock().id, id);
+            self.role.history.lock().previous =
+                was_in_sync.then(|| (previous, self.keyspace.journal.end()));
+            if !was_in_sync {
+                self.storage.distrust_filters("this replica was not in sync when it was promoted");
+                let _ = self.storage.log.write_all();
+            }
         }
         match &primary {
             Some(Address { host, port }) => log::info!("following {host}:{port}"),
@@ -179,13 +227,9 @@ impl Node {
         self.role.is_replica.store(primary.is_some(), Ordering::SeqCst);
         self.change_settings(|settings| settings.replica_of.clone_from(&primary));
         self.role.orders.send_modify(|orders| {
-            *orders = Orders { primary, say_goodbye, serial: orders.serial + 1 }
+            *orders = Orders { primary, is_deliberate, serial: orders.serial + 1 }
         });
-        self.clients
-            .all()
-            .iter()
-            .filter(|client| client.profile.lock().kind == ClientKind::Replica)
-            .for_each(|client| client.kill());
+        self.close_replica_links();
         Ok(())
     }
 }

@@ -14,7 +14,7 @@ pub const ARRIVING: &str = "bloomgate.arriving";
 /// One that has arrived whole, and takes the place of the snapshot and the log.
 pub const ARRIVED: &str = "bloomgate.arrived";
 const LOCK: &str = "bloomgate.lock";
-const UNFINISHED: &str = ".unfinished";
+pub const UNFINISHED: &str = ".unfinished";
 
 pub fn segment_name(number: u64) -> String {
     format!("bloomgate-{number:010}.log")
@@ -59,12 +59,12 @@ impl Directory {
         Ok(lock)
     }
 
-    /// Differs between a directory and any copy of it, such as a restored backup.
-    pub fn identity(&self) -> Option<String> {
-        let lock = fs::metadata(self.file(LOCK)).ok()?;
+    /// Differs between a file and any copy of it, such as one restored from a backup.
+    pub fn identity(&self, name: &str) -> Option<String> {
+        let file = fs::metadata(self.file(name)).ok()?;
         let born =
-            lock.created().ok().and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
-        Some(format!("{}-{}", lock.ino(), born.unwrap_or_default().as_nanos()))
+            file.created().ok().and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
+        Some(format!("{}-{}", file.ino(), born.unwrap_or_default().as_nanos()))
     }
 
     /// The numbers of the log's segments, in order.

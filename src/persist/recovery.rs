@@ -98,7 +98,9 @@ pub fn recover(
 
     let doubt = match &state {
         None => Some("the directory has no state file, as when a backup is restored"),
-        Some(state) if state.directory != directory.identity() => Some("the directory is a copy"),
+        Some(state) if state.identity != directory.identity(STATE) => {
+            Some("the directory is a copy")
+        }
         Some(state) if state.lineage != recovered.origin.lineage => {
             Some("the snapshot has been replaced")
         }

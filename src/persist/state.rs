@@ -5,7 +5,7 @@ use std::io;
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::directory::{Directory, STATE};
+use super::directory::{Directory, STATE, UNFINISHED};
 
 const VERSION: u32 = 1;
 
@@ -41,7 +41,8 @@ pub struct State {
     /// The position at a shutdown that left everything on disk.
     pub stopped_at: Option<u64>,
     pub boot: Option<String>,
-    pub directory: Option<String>,
+    /// That of this very file, so that a copy of it shows. `None` makes the next start doubt.
+    pub identity: Option<String>,
     pub replication: ReplicationState,
 }
 
@@ -69,7 +70,12 @@ impl State {
     }
 
     pub fn write(&self, directory: &Directory) -> io::Result<()> {
-        let text = serde_json::to_string_pretty(&Self { version: VERSION, ..self.clone() })? + "\n";
-        directory.replace(STATE, |file| file.write_all(text.as_bytes())).map(drop)
+        let write = |file: &mut dyn io::Write| {
+            let identity =
+                self.identity.as_ref().and(directory.identity(&[STATE, UNFINISHED].concat()));
+            let state = Self { version: VERSION, identity, ..self.clone() };
+            file.write_all((serde_json::to_string_pretty(&state)? + "\n").as_bytes())
+        };
+        directory.replace(STATE, write).map(drop)
     }
 }

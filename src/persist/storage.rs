@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
 
-use super::directory::{ARRIVED, ARRIVING, Directory, SNAPSHOT, segment_name};
+use super::directory::{ARRIVED, ARRIVING, Directory, SNAPSHOT, STATE, segment_name};
 use super::log::Log;
 use super::log::segment::LogFile;
 use super::rdb::{self, Contents, Origin};
@@ -97,7 +97,7 @@ impl Storage {
         let is_new = recovered.origin.position == 0 && self.keyspace.totals.get(Counter::Keys) == 0;
         let imported = if is_new { import::import(settings, &self.keyspace)? } else { None };
         let mut state = recovered.state.clone().unwrap_or_default();
-        let mut doubt = recovered.doubt;
+        let mut doubt = recovered.doubt.or(imported.as_ref().map(|_| "the data was imported"));
         if state.replication.follows && settings.replica_of.is_none() {
             doubt = doubt.or(Some("the data is a replica's, and replicaof is not set"));
         }
@@ -121,8 +121,8 @@ impl Storage {
                 self.distrust_filters(doubt);
             }
             // If we stop before the end of readiness is on disk, the next start must doubt again.
-            (state.stopped_at, state.directory) =
-                (None, self.directory.identity().filter(|_| doubt.is_none()));
+            state.stopped_at = None;
+            state.identity.take_if(|_| doubt.is_some());
             (state.boot, state.durability) =
                 (self.machine.boot.clone(), state.durability.max(Durability::Kernel));
             if !settings.append_only {
@@ -158,7 +158,7 @@ impl Storage {
         if cut.is_some() || self.directory.file(ARRIVED).exists() {
             // Whatever happens next, the segment that it names may go, and the evidence with it.
             state.newest_segment = None;
-            State { directory: None, ..state.clone() }.write(&self.directory)?;
+            State { identity: None, ..state.clone() }.write(&self.directory)?;
         }
         if self.directory.file(ARRIVED).exists() {
             return self.install_arrived();
@@ -182,7 +182,8 @@ impl Storage {
         self.directory.sync()
     }
 
-    fn distrust_filters(&self, doubt: &str) {
+    /// Ends all readiness, and says why.
+    pub fn distrust_filters(&self, doubt: &str) {
         let names = self.keyspace.distrust_filters();
         if !names.is_empty() {
             let some = names.iter().take(10).map(|name| quote(name)).collect::<Vec<_>>().join(", ");
@@ -197,12 +198,10 @@ impl Storage {
     /// Puts the log on disk, and only then records how far it can be trusted from now on.
     fn settle_log(&self, settings: &Settings) -> io::Result<()> {
         self.log.set_policy(if settings.append_only { settings.fsync } else { Fsync::Never });
-        self.log
-            .write_all()
-            .and_then(|()| self.log.sync())
-            .map_err(|_| io::Error::other(self.log.failure().unwrap_or_default()))?;
+        self.log.write_all().and_then(|()| self.log.sync()).map_err(|_| self.log.error())?;
         self.update_state(|state| {
-            (state.durability, state.directory) = (durability(settings), self.directory.identity())
+            (state.durability, state.identity) =
+                (durability(settings), self.directory.identity(STATE))
         })
     }
 
@@ -312,7 +311,11 @@ impl Storage {
         let file = self.directory.replace(SNAPSHOT, |file| {
             let snapshot = self.keyspace.snapshot();
             position = snapshot.position;
-            rdb::write_file(file, Origin { position, lineage, seed: Some(self.seed()) }, snapshot)
+            rdb::write_file(file, Origin { position, lineage, seed: Some(self.seed()) }, snapshot)?;
+            // The file may show later adds. If it outlived their records, a client that sent one
+            // again would be told "already there", and no replica would ever get it.
+            self.keyspace.wait_for_running_writes();
+            self.log.write_all().map_err(|_| self.log.error())
         })?;
         let current = self.log.segment().map(|(number, _)| number);
         self.remove_segments_before(current)?;

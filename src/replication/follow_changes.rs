@@ -24,8 +24,7 @@ pub async fn follow(link: &mut Link<'_>) -> Result<Infallible> {
         (Requests::default(), Vec::new(), None, FIRST_ASK_INTERVAL);
     let mut next_ask = pin!(tokio::time::sleep(Duration::ZERO));
     loop {
-        link.receive(&mut messages.buffer, next_ask.as_mut()).await?;
-        {
+        if link.receive(&mut messages.buffer, next_ask.as_mut()).await? > 0 {
             let _role = link.hold_role()?;
             while messages.decode(STREAM_LIMITS).map(|()| messages.ready() > 0)? {
                 let args = messages.args(0..1);
@@ -45,6 +44,7 @@ pub async fn follow(link: &mut Link<'_>) -> Result<Infallible> {
                 }
                 messages.consume(1);
             }
+            node.role.link.lock().was_in_sync = node.holds_lease();
         }
 
         let (now, applied) = (tokio::time::Instant::now(), node.keyspace.journal.end());

@@ -54,12 +54,13 @@ pub async fn follow_orders(node: Arc<Node>, tls: Option<Arc<ClientConfig>>) -> a
             _ = orders.changed() => node.storage.discard_arriving(),
             fatal = follow => return fatal,
         }
-        let says_goodbye =
-            matches!(&*orders.borrow(), next if next.primary.is_none() && next.say_goodbye);
-        if let Some(mut connection) = bloomgate_connection.filter(|_| says_goodbye) {
-            // If this is lost, the old primary stays fenced, which is the safe side.
+        let next = orders.borrow().clone();
+        if let Some(mut connection) = bloomgate_connection.filter(|_| next.primary.is_none()) {
+            // If this is lost, the old primary goes on as if the link had broken.
             let _ = in_time(1, async {
-                connection.send(&["REPLCONF", "GOODBYE"]).await?;
+                connection
+                    .send(&["REPLCONF", if next.is_deliberate { "GOODBYE" } else { "PROMOTED" }])
+                    .await?;
                 while connection.fill().await.is_ok() {}
                 Ok(())
             })

@@ -7,8 +7,8 @@
 //! - `LEASE token milliseconds`: the replica is in sync for that long from when it sent `token`;
 //! - `PING`, when there has been nothing else to say.
 //!
-//! and its replica sends `REPLCONF ACK position [LEASE token]`, and `REPLCONF GOODBYE` if an
-//! operator detaches it.
+//! Its replica sends `REPLCONF ACK position [LEASE token]`, and in the end `REPLCONF GOODBYE` if an
+//! operator detaches it or `REPLCONF PROMOTED` if Sentinel promotes it.
 
 mod dialect;
 mod follow_changes;

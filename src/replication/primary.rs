@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 
 use super::in_time;
 use super::lease::Lease;
@@ -39,8 +39,13 @@ async fn send(node: &Node, stream: &mut (impl AsyncWrite + Unpin), bytes: &[u8])
 
 /// Redis's clients and replicas take newlines to mean that the snapshot is on its way.
 async fn take_snapshot(node: &Arc<Node>, stream: &mut impl Stream) -> io::Result<(File, u64)> {
+    // A snapshot outlives a client that leaves, so those that leave while waiting must not start one.
+    static ONE_AT_A_TIME: Semaphore = Semaphore::const_new(1);
     let storage = Arc::clone(&node.storage);
-    let mut saving = tokio::task::spawn_blocking(move || storage.save());
+    let mut saving = pin!(async {
+        let turn = ONE_AT_A_TIME.acquire().await;
+        tokio::task::spawn_blocking(move || (storage.save(), turn).0).await
+    });
     loop {
         match tokio::time::timeout(HEARTBEAT, &mut saving).await {
             Ok(saved) => return saved?,
@@ -236,6 +241,14 @@ impl Link<'_> {
             }
             return Ok(false);
         }
+        if args.get(1) == Some(b"PROMOTED") {
+            log::warn!(
+                "the replica {} has been promoted in this server's place, so filter writes are refused",
+                self.name
+            );
+            node.step_down();
+            return Ok(false);
+        }
         let number = |index| args.get(index).and_then(parse_integer);
         let applied = number(2)
             .filter(|_| args.get(1) == Some(b"ACK"))
@@ -243,7 +256,7 @@ impl Link<'_> {
             as u64;
         self.update(|replica| (replica.applied, replica.heard_at) = (applied, now));
 
-        let Some(token) = number(4) else { return Ok(true) };
+        let Some(token) = number(4).filter(|_| node.may_grant_leases()) else { return Ok(true) };
         let (settings, was_in_sync) = (node.settings(), self.lease.until.is_some());
         let millis = settings.replica_ack_timeout;
         if settings.replica_ack {

@@ -35,7 +35,10 @@ pub async fn synchronise(link: &mut Link<'_>, resume: Option<(String, u64)>) -> 
         ["+CONTINUE", id] => Ok(Synced { id: id.into(), restart: None }),
         ["+FULLRESYNC", id, position] => {
             let position = position.parse().context("the primary's offset is malformed")?;
-            link.node.role.link.lock().state = LinkState::Syncing;
+            {
+                let mut status = link.node.role.link.lock();
+                (status.state, status.was_in_sync) = (LinkState::Syncing, false);
+            }
             let file = receive_snapshot(link).await?;
             let db = off_worker(|| adopt(link, &file))?;
             Ok(Synced { id: id.into(), restart: Some((position, db)) })

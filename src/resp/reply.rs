@@ -8,7 +8,7 @@ use std::io::Write;
 pub struct Reply {
     pub buffer: Vec<u8>,
     pub resp3: bool,
-    /// A bulk string that would take `buffer` past this is dropped and sets `overflowed`.
+    /// A string that would take `buffer` past this is dropped and sets `overflowed`.
     pub limit: usize,
     pub overflowed: bool,
 }
@@ -46,14 +46,24 @@ impl Reply {
 
     /// Line breaks in the text become spaces, so that it cannot pose as a further reply.
     fn line(&mut self, marker: u8, text: impl Display) {
-        self.buffer.push(marker);
-        let start = self.buffer.len();
-        let _ = write!(self.buffer, "{text}");
-        self.buffer[start..]
-            .iter_mut()
-            .filter(|byte| b"\r\n".contains(byte))
-            .for_each(|byte| *byte = b' ');
-        self.raw(b"\r\n");
+        if self.has_room_for(0) {
+            self.buffer.push(marker);
+            let start = self.buffer.len();
+            let _ = write!(self.buffer, "{text}");
+            self.buffer[start..]
+                .iter_mut()
+                .filter(|byte| b"\r\n".contains(byte))
+                .for_each(|byte| *byte = b' ');
+            self.raw(b"\r\n");
+        }
+    }
+
+    #[inline]
+    fn has_room_for(&mut self, bytes: usize) -> bool {
+        let has_room =
+            self.buffer.len() + bytes <= self.limit && self.buffer.try_reserve(bytes + 32).is_ok();
+        self.overflowed |= !has_room;
+        has_room
     }
 
     #[inline]
@@ -77,15 +87,11 @@ impl Reply {
     #[inline]
     pub fn bulk(&mut self, bytes: impl AsRef<[u8]>) {
         let bytes = bytes.as_ref();
-        if self.buffer.len() + bytes.len() > self.limit
-            || self.buffer.try_reserve(bytes.len() + 32).is_err()
-        {
-            self.overflowed = true;
-            return;
+        if self.has_room_for(bytes.len()) {
+            self.numbered(b'$', bytes.len());
+            self.raw(bytes);
+            self.raw(b"\r\n");
         }
-        self.numbered(b'$', bytes.len());
-        self.raw(bytes);
-        self.raw(b"\r\n");
     }
 
     #[inline]
@@ -98,10 +104,10 @@ impl Reply {
 
     /// Text for people to read, which `redis-cli` prints without quoting.
     pub fn text(&mut self, text: &str) {
-        if self.resp3 {
-            let _ = write!(self.buffer, "={}\r\ntxt:{text}\r\n", text.len() + 4);
-        } else {
+        if !self.resp3 {
             self.bulk(text);
+        } else if self.has_room_for(text.len()) {
+            let _ = write!(self.buffer, "={}\r\ntxt:{text}\r\n", text.len() + 4);
         }
     }
 

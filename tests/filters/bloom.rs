@@ -87,9 +87,8 @@ fn the_rate_holds_after_growing_ten_thousand_fold() {
     for (capacity, rate, expansion, seeds) in
         [(100, 0.01, 2, 4), (1, 0.25, 2, 40), (10, 1e-3, 4, 8), (100, 1e-6, 2, 1), (1, 0.01, 1, 3)]
     {
-        // Each of ten thousand layers must be asked, so that case gets few probes.
         let (probes, mut false_positives) =
-            (if expansion == 1 { 3000 } else { 2_000_000 / seeds }, 0);
+            (if expansion == 1 { 50_000 } else { 2_000_000 / seeds }, 0);
         for seed in 0..seeds {
             let mut filter =
                 Filter::bloom(BloomParams { expansion, ..params(capacity, rate, true, seed) })

@@ -3,7 +3,7 @@
 use bloomgate::persist::rdb::crc64;
 
 use crate::KINDS;
-use crate::support::{Server, items};
+use crate::support::{Server, items, wait_until};
 
 fn with_checksum_mended(mut bytes: Vec<u8>) -> Vec<u8> {
     bytes.truncate(bytes.len() - 8);
@@ -153,4 +153,28 @@ fn absurd_fields_under_a_valid_checksum_never_hurt_the_server_or_its_restart() {
         restart(&mut server);
         assert_eq!(server.connect().run("DBSIZE"), keys);
     }
+}
+
+#[test]
+fn another_clients_dump_does_not_revive_one_that_was_spoiled() {
+    let server = Server::start(&[]);
+    let (mut first, mut second) = (server.connect(), server.connect());
+    first.run("CF.INSERT c LAYOUT redis ITEMS a b");
+    first.run("CF.SCANDUMP c 0");
+    second.run("CF.DEL c a");
+    assert_eq!(second.scandump("CF", "c").len(), 2);
+    first.run("CF.SCANDUMP c 1").assert_error("start again");
+}
+
+#[test]
+fn a_window_forgets_nothing_until_it_is_wholly_loaded() {
+    let server = Server::start(&[]);
+    let mut client = server.connect();
+    client.run("BF.INSERT w WINDOW 0.5 ITEMS a");
+    let chunks = client.scandump("BF", "w");
+    client.loadchunk("BF", "copy", &chunks[0]).assert_ok();
+    client.run("SET marker v PX 800");
+    wait_until("the window has passed", || client.run("DBSIZE") == "2");
+    chunks[1..].iter().for_each(|chunk| client.loadchunk("BF", "copy", chunk).assert_ok());
+    wait_until("the copy has forgotten too", || client.run("BF.CARD copy") == "0");
 }

@@ -171,6 +171,23 @@ fn readiness_and_rebuilds_end_when_an_add_may_be_missing() {
             .into_iter()
             .for_each(|(name, bytes)| fs::write(server.dir().join(name), bytes).unwrap());
     };
+    let restored_in_place = |server: &Server| {
+        crate::files(&server.scratch("backup"))
+            .into_iter()
+            .for_each(|(name, bytes)| fs::write(server.dir().join(name), bytes).unwrap());
+        let later = crate::files(&server.dir())
+            .into_keys()
+            .filter(|name| !server.scratch("backup").join(name).exists());
+        later.for_each(|name| fs::remove_file(server.dir().join(name)).unwrap());
+    };
+    let imported = |server: &Server| {
+        let mut empty = Server::start(&[]);
+        empty.stop();
+        fs::rename(server.dir().join("bloomgate.rdb"), empty.dir().join("dump.rdb")).unwrap();
+        fs::remove_dir_all(server.dir())
+            .and_then(|()| fs::rename(empty.dir(), server.dir()))
+            .unwrap();
+    };
     let cases = [
         (&[][..], false, &(|_: &Server| {}) as &dyn Fn(&Server), None),
         (&[], true, &another_boot, None),
@@ -178,6 +195,8 @@ fn readiness_and_rebuilds_end_when_an_add_may_be_missing() {
         (&[], false, &another_boot, Some("the machine restarted")),
         (&["--appendonly", "no"], false, &|_| {}, Some("appendonly was no")),
         (&[], true, &only_the_snapshot, Some("a backup is restored")),
+        (&[], true, &restored_in_place, Some("the directory is a copy")),
+        (&[], true, &imported, Some("the data was imported")),
         (&[], true, &a_copy, Some("the directory is a copy")),
     ];
     for (settings, is_clean, meddle, cause) in cases {
@@ -186,6 +205,10 @@ fn readiness_and_rebuilds_end_when_an_add_may_be_missing() {
         ready_filter(&mut client);
         client.run("BF.REBUILD users BEGIN");
         client.run("SAVE").assert_ok();
+        fs::create_dir(server.scratch("backup")).unwrap();
+        crate::files(&server.dir()).into_iter().for_each(|(name, bytes)| {
+            fs::write(server.scratch("backup").join(name), bytes).unwrap()
+        });
         if is_clean {
             server.stop()
         } else {

@@ -199,3 +199,14 @@ fn random_arguments_to_every_command_get_a_reply() {
     assert!(!server.log().contains("panicked"));
     server.crash_and_restart();
 }
+
+#[test]
+fn neither_equal_layers_nor_long_patterns_make_quadratic_work() {
+    let server = Server::start(&[]);
+    let mut client = server.connect();
+    client.count("BF.INSERT f CAPACITY 1 EXPANSION 1 ITEMS", &items("item", 0..100_000));
+    assert!((140..150).contains(&client.run("BF.INFO f FILTERS").items()[0].int()));
+    for command in ["KEYS", "SCAN 0 MATCH", "PSUBSCRIBE"] {
+        client.run(&format!("{command} *{}b", "a".repeat(2000))).assert_error("at most 1024 bytes");
+    }
+}

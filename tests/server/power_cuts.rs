@@ -130,7 +130,8 @@ impl Booted {
         crate::files(from)
             .into_iter()
             .for_each(|(name, bytes)| std::fs::write(into.join(name), bytes).unwrap());
-        let identity = |dir| bloomgate::persist::Directory::at(dir).identity().unwrap();
+        let identity =
+            |dir| bloomgate::persist::Directory::at(dir).identity("bloomgate.state").unwrap();
         let state = std::fs::read_to_string(into.join("bloomgate.state")).unwrap();
         std::fs::write(
             into.join("bloomgate.state"),

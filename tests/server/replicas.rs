@@ -201,7 +201,11 @@ fn once_it_has_had_a_replica_a_primary_refuses_filter_writes_without_one() {
 #[test]
 fn a_promotion_as_sentinel_makes_it_leaves_the_old_primary_fenced_and_loses_no_add() {
     let primary = Server::start(&["--replica-ack-timeout", "500"]);
-    let promoted = replica_of(primary.port, &[]);
+    ["BF.INSERT f ERROR 1e-9 ITEMS first", "BF.READY f"]
+        .into_iter()
+        .for_each(|command| drop(primary.connect().run(command)));
+    let (promoted, sibling) = (replica_of(primary.port, &[]), replica_of(primary.port, &[]));
+    in_sync(&sibling);
     let (mut writer, mut admin, has_written) =
         (primary.connect(), in_sync(&promoted), AtomicBool::new(false));
     let acknowledged: Vec<_> = std::thread::scope(|scope| {
@@ -218,8 +222,19 @@ fn a_promotion_as_sentinel_makes_it_leaves_the_old_primary_fenced_and_loses_no_a
         writing.join().unwrap()
     });
     assert_eq!(admin.count("BF.MEXISTS f", &acknowledged), acknowledged.len());
-    primary.connect().run("BF.ADD f late").assert_error("NOREPLICAS");
+    wait_until("the other replica has lost its lease", || {
+        sibling.connect().info_number("replica_in_sync") == 0
+    });
     admin.run("BF.ADD f new");
+    primary.connect().run("BF.ADD f late").assert_error("NOREPLICAS");
+    assert_eq!(
+        [
+            primary.connect().run("BF.GUARD f new"),
+            sibling.connect().run("BF.GUARD f new"),
+            admin.run("BF.GUARD f late")
+        ],
+        ["1", "1", "0"]
+    );
     primary.connect().run(&format!("REPLICAOF 127.0.0.1 {}", promoted.port)).assert_ok();
     assert_equal(&promoted, &primary);
 }
@@ -383,4 +398,20 @@ fn a_replicas_data_started_as_a_primary_is_not_trusted() {
     client.run("BF.ADD f b").assert_error("NOREPLICAS");
     client.run("REPLICAOF NO ONE").assert_ok();
     assert_eq!(client.run("BF.ADD f b"), "1");
+}
+
+#[test]
+fn a_replica_that_was_not_in_sync_stops_guarding_when_it_is_promoted() {
+    let primary = Server::start(&[]);
+    ["BF.ADD f a", "BF.READY f"]
+        .into_iter()
+        .for_each(|command| drop(primary.connect().run(command)));
+    let replica = replica_of(primary.port, &["--replica-ack", "no"]);
+    let mut client = replica.connect();
+    wait_until("it has the filter", || client.run("BF.GUARD f b") == "0");
+    client.run("REPLICAOF NO ONE").assert_ok();
+    assert!(
+        client.run("BF.GUARD f b") == "1"
+            && replica.log().contains("not in sync when it was promoted")
+    );
 }

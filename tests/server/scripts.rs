@@ -68,6 +68,10 @@ fn runaway_scripts_end_in_an_error() {
             "script-time-limit",
         ),
         ("local t = {} for i = 1, 1e9 do t[i] = ('x'):rep(1000) .. i end", "memory"),
+        ("return ('a'):rep(200):find('.-.-.-.-.-.-.-.-b')", "script-time-limit"),
+        ("return {unpack({1, 2, 3}, 0, 2147483647)}", "too many results"),
+        ("table.insert({}, -2147483647, 1)", "out of bounds"),
+        ("while true do string.rep('', 2147483647) end", "script-time-limit"),
         ("return ('x'):rep(1e9)", "memory"),
         ("local function f() return 1 + f() end return f()", "ERR"),
         ("local t = {} t[1] = t return t", "nested too deeply"),
@@ -129,4 +133,24 @@ fn a_read_only_script_cannot_write_and_a_script_selects_only_for_itself() {
         "[\"k\"]"
     );
     assert_eq!(client.run("DBSIZE"), "0");
+}
+
+#[test]
+fn ordinary_patterns_work_on_long_texts() {
+    let server = Server::start(&[]);
+    let script = r#"
+        local text, words = ('  key_1 = [a(b)c], x^y$ '):rep(500), 0
+        for _ in text:gmatch('%f[%w][%w_]+') do words = words + 1 end
+        return {
+            #text:match('^%s*(.-)%s*$'), select(2, text:gsub('%s+', ' ')), words, text:match('(%w+)_(%d+)%s*=%s*(%b[])', -30),
+            (text:find('[^]]+%],?%s+x^y$ $')), (text:find('z+')) or 'none'
+        }"#;
+    assert_eq!(eval(&mut server.connect(), script), r#"[11997, 2001, 3000, "key", 11969, "none"]"#);
+}
+
+#[test]
+fn a_scripts_reply_is_held_to_the_output_limit() {
+    let server = Server::start(&["--client-output-buffer-limit", "normal 1mb 0 0"]);
+    let script = "local status, all = {ok = ('a'):rep(1e5)}, {} for i = 1, 1e6 do all[i] = status end return all";
+    eval(&mut server.connect(), script).assert_error("client-output-buffer-limit");
 }

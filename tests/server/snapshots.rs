@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use bloomgate::command::{self, Scratch, Session};
 use bloomgate::config::Settings;
+use bloomgate::filter::{BloomParams, Blueprint};
 use bloomgate::keyspace::journal::{HEADER_LEN, Record};
+use bloomgate::keyspace::{Access, Authority, Generation, Key};
 use bloomgate::node::Node;
 use bloomgate::persist::{Machine, rdb};
 use bloomgate::resp::Requests;
@@ -187,5 +189,44 @@ fn while_loading_clients_get_loading_and_never_a_wrong_answer() {
             has_seen_loading = true;
         }
         has_seen_loading
+    });
+}
+
+/// Otherwise the add, sent again after a crash, would be "already there" and reach no replica.
+#[test]
+fn a_snapshot_is_not_kept_before_the_adds_that_it_shows_are_logged() {
+    let local = Local::new();
+    let (node, key) = (Arc::clone(&local.0.node), Key::new(0, b"f"));
+    let (mut scratch, digest) = (Vec::new(), bloomgate::filter::Hasher::Seeded(1).digest(b"a"));
+    let mut txn = node.keyspace.txn(Authority::Primary, &mut scratch);
+    txn.lock_one(key, Access::Write);
+    txn.create_filter(key, Blueprint::bloom(BloomParams::new(100_000_000, 0.01)).unwrap()).unwrap();
+    // Bits all over the array keep the saver busy with it.
+    (0..5000u32).for_each(|number| {
+        assert!(
+            txn.add(
+                key,
+                Generation::Current,
+                &[bloomgate::filter::Hasher::Seeded(1).digest(&number.to_le_bytes())],
+                false
+            )
+            .is_ok()
+        )
+    });
+    txn.commit();
+    std::thread::scope(|scope| {
+        let saver = scope.spawn(|| node.storage.save().unwrap());
+        let written = || {
+            local.1.path().join("bloomgate.rdb.unfinished").metadata().map_or(0, |file| file.len())
+        };
+        wait_until("the saver is in the array", || written() > 1 << 20 || saver.is_finished());
+        txn.lock_one(key, Access::Write);
+        txn.add(key, Generation::Current, &[digest], false).unwrap();
+        let was_in_time = (1..60 << 20).contains(&written());
+        wait_until("the array is written", || written() > 125_000_000 || saver.is_finished());
+        assert!(!was_in_time || !local.1.path().join("bloomgate.rdb").exists());
+        txn.commit();
+        saver.join().unwrap();
+        assert!(!was_in_time || node.storage.log.written() == node.keyspace.journal.end());
     });
 }

@@ -67,7 +67,7 @@ fn guard(ctx: &mut Context, run: Run) -> Result {
         }
     };
     let stored = Family::Any.find(txn, run.key).ok().flatten();
-    let absent = match stored.filter(|stored| stored.is_ready() && !ctx.gate.out_of_sync) {
+    let absent = match stored.filter(|stored| stored.is_ready() && !ctx.gate.may_be_behind) {
         Some(stored) => items::check(stored, Items::of_run(run), txn.filter_time(), answer),
         None => {
             (0..run.count)
@@ -227,7 +227,7 @@ fn stats(ctx: &mut Context, args: Args) -> Result {
         reply.bulk(text);
     }
     for (name, flag) in [
-        ("ready", stored.is_ready() && !ctx.gate.out_of_sync),
+        ("ready", stored.is_ready() && !ctx.gate.may_be_behind),
         ("rebuilding", stored.rebuild().is_some()),
     ] {
         reply.bulk(name);

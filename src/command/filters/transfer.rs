@@ -33,13 +33,31 @@ pub fn scandump(ctx: &mut Context, family: Family, args: Args) -> Result {
     let stamp = if iterator == 0 { entry.begin_dump() } else { entry.dump_stamp() };
     let step = match filter.layout() {
         Layout::Native => chunks::next_chunk(filter, chunks::dump_id(stamp), iterator),
-        Layout::Redis => next_redis_chunk(filter, stamp & 1 == 1, iterator),
+        Layout::Redis => {
+            if iterator == 0 {
+                ctx.session.dump = Some((key.db, key.name.into(), stamp));
+            }
+            // Of a dump begun on another connection, only whether any has begun since a change is known.
+            let own = ctx
+                .session
+                .dump
+                .as_ref()
+                .filter(|(db, name, _)| (*db, &name[..]) == (key.db, key.name));
+            next_redis_chunk(
+                filter,
+                own.map_or(stamp & 1 == 1, |(.., begun)| *begun == stamp),
+                iterator,
+            )
+        }
     };
     let (iterator, bytes) = match step {
         Step::Chunk { iterator, bytes } => (iterator, Some(bytes)),
         Step::End => (0, (family == Family::Bloom).then(Vec::new)),
         Step::Stale => return Err(STALE_DUMP),
     };
+    if iterator == 0 {
+        ctx.session.dump = None;
+    }
     ctx.reply.array(2);
     ctx.reply.integer(iterator);
     ctx.reply.bulk_or_null(bytes);

@@ -97,6 +97,7 @@ impl ReplyWriter<'_> {
         self.values_left =
             self.values_left.checked_sub(1).ok_or("ERR the script's reply has too many values")?;
         match value {
+            _ if self.reply.overflowed => return Err(error("ERR the script's reply is too large")),
             Value::Integer(number) => self.reply.integer(number),
             Value::Number(number) => self.reply.integer(number as i64),
             Value::String(text) => self.reply.bulk(text.as_bytes()),

@@ -14,8 +14,8 @@ use crate::command::error::{Error, Result};
 use crate::node::Sha;
 use crate::resp::{Args, quote};
 
-/// Some tens of microseconds.
-const INSTRUCTIONS_BETWEEN_CHECKS: u32 = 10_000;
+/// Some microseconds, unless they call into C.
+const INSTRUCTIONS_BETWEEN_CHECKS: u32 = 2000;
 const MOST_COMPILED: usize = 1000;
 /// A state that holds more than this after a script is dropped, so that idle threads hold little.
 const KEPT_BYTES: usize = 16 << 20;
@@ -113,6 +113,7 @@ impl Engine {
             "is_stopped",
             lua.create_function(|_, ()| Ok(HOST.with(|host| host.must_stop())))?,
         )?;
+        lua.load(include_str!("patterns.lua")).set_name("=patterns").exec()?;
         let (globals, run) =
             lua.load(include_str!("sandbox.lua")).set_name("=sandbox").call(host)?;
         lua.set_hook(

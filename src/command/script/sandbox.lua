@@ -7,8 +7,7 @@ local host = ...
 local error, pcall, rawset, select, setmetatable, type = error, pcall, rawset, select, setmetatable, type
 local is_stopped = host.is_stopped
 
--- Lua 5.1 matches by recursion in C, as deep as the pattern is long.
-local MAX_PATTERN = 2000
+local MAX_INDEX = 2 ^ 24
 
 ---@type table<table, boolean>
 local protected = {}
@@ -39,15 +38,27 @@ local function refusing_protected(write)
   end
 end
 
-for _, name in ipairs({ "find", "match", "gmatch", "gsub" }) do
-  local search = string[name]
-  rawset(string, name, function(text, pattern, ...)
-    if type(pattern) == "string" and #pattern > MAX_PATTERN and not (name == "find" and select(2, ...)) then
-      error("pattern too complex", 2)
-    end
-    return search(text, pattern, ...)
-  end)
-end
+-- These loop in C over a range that the script chooses, and `unpack` overflows on a wide one.
+local unpack, rep, insert, remove = unpack, string.rep, table.insert, table.remove
+
+rawset(_G, "unpack", function(list, first, last)
+  first, last = first or 1, last or #list
+  assert(math.abs(first) < MAX_INDEX and math.abs(last) < MAX_INDEX, "too many results to unpack")
+  return unpack(list, first, last)
+end)
+rawset(string, "rep", function(text, times)
+  return rep(text, text == "" and 0 or times)
+end)
+rawset(table, "insert", function(list, ...)
+  if select("#", ...) > 1 then
+    assert(#list < MAX_INDEX and math.abs((...)) < MAX_INDEX, "position out of bounds")
+  end
+  return insert(list, ...)
+end)
+rawset(table, "remove", function(list, ...)
+  assert(#list < MAX_INDEX, "position out of bounds")
+  return remove(list, ...)
+end)
 rawset(string, "dump", nil)
 rawset(string, "gfind", nil)
 rawset(table, "insert", refusing_protected(table.insert))

@@ -117,6 +117,10 @@ impl Array {
     }
 }
 
+pub(crate) fn is_all_zero(bytes: &[u8]) -> bool {
+    bytes.chunks(256).all(|part| part == &[0; 256][..part.len()])
+}
+
 /// Read access to an array's words.
 #[derive(Clone, Copy)]
 pub(super) struct Words<'a>(&'a [AtomicU64]);

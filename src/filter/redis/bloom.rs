@@ -125,6 +125,7 @@ impl Classic {
 impl Geometry for Classic {
     /// RedisBloom's flags.
     type Scheme = u32;
+    const EQUAL_LAYERS: usize = MAX_LAYERS;
 
     fn hasher(flags: u32) -> Hasher {
         if flags & HASH_64 == 0 { Hasher::RedisBloom32 } else { Hasher::RedisBloom }

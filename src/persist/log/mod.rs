@@ -98,6 +98,10 @@ impl Log {
         failures.write.clone().or_else(|| failures.sync.clone())
     }
 
+    pub(super) fn error(&self) -> io::Error {
+        io::Error::other(self.failure().unwrap_or_default())
+    }
+
     pub(super) fn needs_snapshot(&self) -> bool {
         self.failures.lock().sync.is_some()
     }
@@ -209,6 +213,7 @@ impl Log {
 
     fn sync_segment(&self, segment: &Segment) -> Result<(), LogFailed> {
         segment.file.sync().map_err(|error| {
+            segment.has_failed.store(true, Ordering::Relaxed);
             self.note(|failures| failures.sync = Some(error.to_string()));
             LogFailed
         })
@@ -247,7 +252,8 @@ impl Log {
     ) -> io::Result<()> {
         let _syncing = self.syncing.lock();
         let mut writer = self.writer();
-        let segment = Arc::new(Segment { number, start: self.written(), file });
+        let segment =
+            Arc::new(Segment { number, start: self.written(), file, has_failed: false.into() });
         segment.write_header(lineage)?;
         let old = writer.segment.replace(Arc::clone(&segment));
         drop(writer);
@@ -255,8 +261,7 @@ impl Log {
             // A failure is noted, and the snapshot that follows makes up for it.
             let _ = self.sync_segment(&old).map(|()| old.mark_synced(segment.start));
         }
-        self.sync_segment(&segment)
-            .map_err(|LogFailed| io::Error::other(self.failure().unwrap_or_default()))?;
+        self.sync_segment(&segment).map_err(|LogFailed| self.error())?;
         durable()
     }
 
@@ -269,11 +274,11 @@ impl Log {
         self.note(|failures| *failures = Failures::default());
     }
 
-    /// A snapshot holds everything that the older segments did, and the present one is sound.
+    /// Call it once a snapshot holds everything that the older segments did.
     pub(super) fn clear_sync_failure(&self) {
         let _syncing = self.syncing.lock();
         let segment = self.writer().segment.clone();
-        if segment.is_none_or(|segment| segment.file.sync().is_ok()) {
+        if segment.is_none_or(|segment| !segment.has_failed.load(Ordering::Relaxed)) {
             self.note(|failures| failures.sync = None);
         }
     }

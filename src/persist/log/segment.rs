@@ -10,6 +10,7 @@
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
+use std::sync::atomic::AtomicBool;
 
 use crate::persist::rdb::crc64;
 
@@ -80,6 +81,8 @@ pub struct Segment {
     pub number: u64,
     pub start: u64,
     pub file: Box<dyn LogFile>,
+    /// A sync has failed. The next may succeed, but without the pages that this one lost.
+    pub has_failed: AtomicBool,
 }
 
 impl Segment {

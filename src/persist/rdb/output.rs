@@ -5,7 +5,7 @@ use std::io;
 use bytes::BufMut;
 
 use super::field;
-use crate::filter::View;
+use crate::filter::{View, is_all_zero};
 
 /// Small enough to stay in the cache between being copied, checksummed and written.
 pub const PIECE_BYTES: usize = 256 << 10;
@@ -85,7 +85,7 @@ impl Output<'_> {
             self.length(array.remaining().min(PIECE_BYTES) as u64);
             let data_start = self.buffer.len();
             array.read_next(PIECE_BYTES, &mut self.buffer);
-            if self.buffer[data_start..].chunks(64).all(|bytes| bytes == &[0; 64][..bytes.len()]) {
+            if is_all_zero(&self.buffer[data_start..]) {
                 self.buffer.truncate(field_start);
                 self.length(0);
             }

@@ -41,7 +41,7 @@ impl<'a> Status<'a> {
             uptime_seconds: node.started.elapsed().as_secs_f64(),
             loading: node.phase() == Phase::Loading,
             replica,
-            out_of_sync: replica && !is_linked || refuses_checks(node),
+            out_of_sync: replica && !is_linked || node.is_out_of_sync(&node.settings()),
             log_failing: node.storage.log.is_failing(),
             snapshot_failing,
             clients: node.clients.count(),
@@ -58,9 +58,4 @@ impl<'a> Status<'a> {
             filters: &survey.filters,
         }
     }
-}
-
-/// Whether this is a replica that may not say "absent" now.
-pub fn refuses_checks(node: &Node) -> bool {
-    node.role.is_replica() && node.settings().replica_ack && !node.holds_lease()
 }

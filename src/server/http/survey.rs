@@ -71,7 +71,7 @@ pub async fn recent(node: &Node) -> Arc<Survey> {
 fn take(node: &Node) -> Survey {
     let (chosen, left_out) = choose(&node.keyspace);
     let authority = if node.role.is_replica() { Authority::Replica } else { Authority::Primary };
-    let (may_guard, mut no_changes) = (!status::refuses_checks(node), Vec::new());
+    let (may_guard, mut no_changes) = (!node.may_be_behind(&node.settings()), Vec::new());
     let report = |(_, db, name): &Candidate| {
         let (key, mut txn) = (Key::new(*db, name), node.keyspace.txn(authority, &mut no_changes));
         txn.lock_one(key, Access::Read);
