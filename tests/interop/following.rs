@@ -1,0 +1,222 @@
+//! `REPLICAOF` a stock Redis that holds strings.
+
+use std::collections::BTreeMap;
+
+use crate::program::assert_contains;
+use crate::redis_server::{Redis, run_all, wait_for_follower, wait_for_link, wait_for_link_error};
+use crate::support::{Connection, Reply, Server, items, wait_until};
+
+/// Every string's value and expiry time, by database and key.
+fn contents(connection: &mut Connection) -> BTreeMap<(u8, String), (Reply, Reply)> {
+    let mut contents = BTreeMap::new();
+    for db in (0..16).rev() {
+        connection.run(&format!("SELECT {db}")).assert_ok();
+        for key in connection.run("KEYS *").items() {
+            let mut ask = |command| connection.run_with(command, &[key.bytes()]);
+            contents.insert((db, key.text()), (ask("GET"), ask("PEXPIRETIME")));
+        }
+    }
+    contents
+}
+
+#[track_caller]
+fn assert_becomes_equal(redis: &Redis, follower: &Server) {
+    let (mut primary, mut replica) = (redis.connect(), follower.connect());
+    wait_for_follower(&mut primary, &mut replica);
+    let expected = contents(&mut primary);
+    assert!(!expected.is_empty());
+    assert_eq!(contents(&mut replica), expected);
+}
+
+fn linked_pair(args: &[&str]) -> (Redis, Server) {
+    let redis = Redis::start(&[]);
+    let follower = redis.follower(args);
+    wait_for_link(&mut follower.connect());
+    (redis, follower)
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_full_sync_replaces_the_data_with_every_databases_strings() {
+    let redis = Redis::start(&[]);
+    let mut primary = redis.connect();
+    primary.run_with("MSET", &items("pair", 0..2000)).assert_ok();
+    primary.run_with("SET compressed", &["wren".repeat(5000)]).assert_ok();
+    primary.run_with("SET binary", &[b"\0\xff\r\n"]).assert_ok();
+    run_all(
+        &mut primary,
+        &["SET small -7", "SET wide 2000000000", "SETEX mortal 5000 x", "SELECT 15", "SET last y"],
+    );
+    let follower = Server::start(&[]);
+    let mut replica = follower.connect();
+    run_all(&mut replica, &["SET stale 1", &format!("REPLICAOF 127.0.0.1 {}", redis.port)]);
+    assert_becomes_equal(&redis, &follower);
+    replica.run("SET mine 1").assert_error("READONLY");
+    assert_contains(&primary.info()["slave0"], &format!("port={}", follower.port));
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn every_string_and_key_command_is_followed() {
+    let (redis, follower) = linked_pair(&[]);
+    let mut primary = redis.connect();
+    #[rustfmt::skip]
+    run_all(&mut primary, &[
+        "SET gone 1", "FLUSHALL", "SET a 1", "SET b 2 EX 5000", "SET b 3 KEEPTTL", "SET c 4 NX GET",
+        "SETNX d 5", "SETEX e 5000 6", "PSETEX f 5000000 7", "GETSET a 8", "MSET g 9 h 10",
+        "MSETNX i 11 j 12", "INCR a", "INCRBY a 40", "DECR g", "DECRBY g 3", "INCRBYFLOAT b 0.1",
+        "APPEND h tail", "SETRANGE i 5 far", "GETDEL j", "GETEX c EX 7000", "GETEX e PERSIST",
+        "EXPIRE d 9000 NX", "EXPIRE d 9500 GT", "PERSIST f", "RENAME g renamed", "RENAMENX h fresh",
+        "COPY a copied DB 3", "MOVE i 4", "SET k 1", "UNLINK k", "SET l 1", "EXPIRE l -1",
+        "SET m old", "SET m new IFEQ old", "SET n old", "DELEX n IFEQ old", "MSETEX 2 o 1 p 2 EX 5000",
+        "PUBLISH news hello", "SELECT 9", "SET flushed 1", "FLUSHDB ASYNC", "SET kept 1", "SCRIPT FLUSH",
+    ]);
+    let payload = primary.run("DUMP kept");
+    primary.run_with("RESTORE restored 5000000", &[payload.bytes()]).assert_ok();
+    assert_becomes_equal(&redis, &follower);
+    assert_eq!(primary.run("WAIT 1 0"), "1");
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn transactions_and_scripts_are_followed_across_databases() {
+    let (redis, follower) = linked_pair(&[]);
+    let mut primary = redis.connect();
+    run_all(&mut primary, &["MULTI", "SET a 1", "SELECT 2", "SET a 2", "INCR a", "EXEC"]);
+    let script = "redis.call('SET', 'b', 1) redis.call('SELECT', 5) return redis.call('INCR', 'b')";
+    assert_eq!(primary.call(&["EVAL", script, "0"]), "1");
+    run_all(&mut primary, &["SET after 1"]);
+    assert_becomes_equal(&redis, &follower);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_key_expires_when_the_primary_says_so() {
+    let (redis, follower) = linked_pair(&[]);
+    let (mut primary, mut replica) = (redis.connect(), follower.connect());
+    run_all(&mut primary, &["SET brief 1", "SET lasting 1"]);
+    wait_for_follower(&mut primary, &mut replica);
+    assert_eq!(replica.run("DBSIZE"), "2");
+    assert_eq!(primary.run("PEXPIRE brief 20"), "1");
+    wait_until("the key is deleted", || replica.run("DBSIZE") == "1");
+    assert_becomes_equal(&redis, &follower);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_cut_link_goes_on_in_the_same_database_without_a_full_sync() {
+    let (redis, follower) = linked_pair(&[]);
+    let mut primary = redis.connect();
+    run_all(&mut primary, &["SELECT 7", "INCR counter"]);
+    assert_becomes_equal(&redis, &follower);
+    assert_eq!(primary.run("CLIENT KILL TYPE replica"), "1");
+    primary.for_each("INCR", &["counter"; 1000]);
+    assert_becomes_equal(&redis, &follower);
+    assert_eq!((primary.info_number("sync_full"), primary.info_number("sync_partial_ok")), (1, 1));
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_restarted_follower_catches_up() {
+    let redis = Redis::start(&[]);
+    let mut follower = Server::start(&["--replicaof", "127.0.0.1", &redis.port.to_string()]);
+    run_all(&mut redis.connect(), &["INCR counter"]);
+    wait_for_link(&mut follower.connect());
+    assert_becomes_equal(&redis, &follower);
+    follower.kill();
+    run_all(&mut redis.connect(), &["INCR counter", "SET missed 1"]);
+    follower.run();
+    assert_becomes_equal(&redis, &follower);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn an_unsupported_type_in_the_snapshot_stops_the_sync_until_it_may_be_skipped() {
+    let redis = Redis::start(&[]);
+    run_all(&mut redis.connect(), &["SET name alder", "HSET h1 a 1", "HSET h2 a 1", "SADD s 1"]);
+    let follower = Server::start(&[]);
+    let mut replica = follower.connect();
+    run_all(&mut replica, &["SET old 1", &format!("REPLICAOF 127.0.0.1 {}", redis.port)]);
+    let error = wait_for_link_error(&mut replica, "skip-unsupported-keys");
+    assert_contains(&error, "2 hash");
+    assert_contains(&error, "1 set");
+    assert_eq!(replica.run("KEYS *"), r#"["old"]"#);
+
+    replica.run("CONFIG SET skip-unsupported-keys yes").assert_ok();
+    wait_for_link(&mut replica);
+    assert_eq!(replica.run("KEYS *"), r#"["name"]"#);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn an_unsupported_command_stops_the_link() {
+    let (redis, follower) = linked_pair(&[]);
+    run_all(&mut redis.connect(), &["SET before 1", "LPUSH queue job", "SET after 1"]);
+    let mut replica = follower.connect();
+    assert_contains(&wait_for_link_error(&mut replica, "skip-unsupported-keys"), "LPUSH");
+    assert_eq!(replica.run("KEYS *"), r#"["before"]"#);
+    replica.run("BF.EXISTS filter item").assert_error("MASTERDOWN");
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn skipped_commands_are_counted_and_leave_no_stale_string() {
+    let (redis, follower) = linked_pair(&["--skip-unsupported-keys", "yes"]);
+    let (mut primary, mut replica) = (redis.connect(), follower.connect());
+    #[rustfmt::skip]
+    run_all(&mut primary, &[
+        "MULTI", "LPUSH queue job", "SET inside 1", "EXEC",
+        "SET bits a", "SETBIT bits 0 1",
+        "SET overwritten text", "RENAME queue overwritten",
+    ]);
+    wait_for_follower(&mut primary, &mut replica);
+    assert_eq!(replica.run("KEYS *"), r#"["inside"]"#);
+    assert_eq!(replica.info_number("replica_skipped_commands"), 3);
+    assert_contains(&follower.log(), "left out");
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_primary_that_refuses_config_get_is_followed_once_its_defaults_are_vouched_for() {
+    let redis = Redis::start(&[]);
+    let user = "ACL SETUSER mover on >secret +psync +replconf +ping";
+    run_all(&mut redis.connect(), &[user, "SET name alder"]);
+    let follower = redis.follower(&["--masteruser", "mover", "--masterauth", "secret"]);
+    let mut replica = follower.connect();
+    assert_contains(&wait_for_link_error(&mut replica, "CONFIG GET"), "primary-has-same-defaults");
+    replica.run("CONFIG SET primary-has-same-defaults yes").assert_ok();
+    wait_for_link(&mut replica);
+    assert_becomes_equal(&redis, &follower);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_primary_with_a_password_is_followed_once_masterauth_is_right() {
+    let redis = Redis::start(&["--requirepass", "secret"]);
+    let mut primary = redis.connect();
+    run_all(&mut primary, &["AUTH secret", "SET name alder"]);
+    let follower = redis.follower(&["--masterauth", "wrong"]);
+    let mut replica = follower.connect();
+    wait_for_link_error(&mut replica, "masterauth");
+    replica.run("CONFIG SET masterauth secret").assert_ok();
+    wait_for_follower(&mut primary, &mut replica);
+    assert_eq!(replica.run("GET name"), r#""alder""#);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn replicaof_no_one_keeps_the_data_and_takes_writes() {
+    let (redis, mut follower) = linked_pair(&[]);
+    let (mut primary, mut replica) = (redis.connect(), follower.connect());
+    run_all(&mut primary, &["SET name alder"]);
+    wait_for_follower(&mut primary, &mut replica);
+    replica.run("REPLICAOF NO ONE").assert_ok();
+    wait_until("Redis has no replica", || primary.info_number("connected_slaves") == 0);
+    run_all(&mut primary, &["SET name birch"]);
+    assert_eq!(replica.run("BF.ADD seen wren"), "1");
+
+    follower.crash_and_restart();
+    let mut promoted = follower.connect();
+    assert_eq!(promoted.run("GET name"), r#""alder""#);
+    assert_eq!(promoted.run("BF.MADD seen wren finch"), "[0, 1]");
+}

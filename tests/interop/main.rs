@@ -1,0 +1,17 @@
+//! Bloomgate against Redis's own programs and stock clients. `.ci/interop` installs and runs them.
+//!
+//! Programs come from `PATH`, Python with redis-py from `INTEROP_PYTHON`, and Node's packages from
+//! `NODE_PATH`. A test whose program is missing fails.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod clients;
+mod config_files;
+mod exporter;
+mod following;
+mod importing;
+mod program;
+mod redis_server;
+mod redis_tools;
+mod sentinel;
