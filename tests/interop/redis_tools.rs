@@ -141,6 +141,21 @@ fn redis_cli_shows_rolling_statistics() {
 
 #[test]
 #[ignore = "needs redis-cli"]
+fn redis_cli_keeps_listening() {
+    let server = Server::start(&[]);
+    let mut client = server.connect();
+    for (command, greeting) in [(&["SUBSCRIBE", "news"][..], "subscribe"), (&["MONITOR"], "OK")] {
+        let listener = Program::start(&mut tool("redis-cli", &server, command));
+        wait_until("it listens", || listener.output().contains(greeting));
+        for message in items("message", 0..3) {
+            client.run_with("PUBLISH news", &[&message]);
+            wait_until(&format!("{message} arrives"), || listener.output().contains(&message));
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs redis-cli"]
 fn redis_cli_samples_the_latency() {
     let server = Server::start(&[]);
     let report = cli(&server, &["--latency", "--raw"]);
