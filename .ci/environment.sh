@@ -8,5 +8,7 @@ export NODE_PATH=$TOOLS/node/node_modules
 export PATH=$TOOLS/redis/bin:$TOOLS/python/bin:$NODE_PATH/.bin:$PATH
 
 # Debian keeps initdb off PATH, in a directory for each major version.
-POSTGRES_BIN=${POSTGRES_BIN:-$(printf '%s\n' /usr/lib/postgresql/*/bin | sort -V | tail -n 1)}
-export POSTGRES_BIN
+if [[ -z ${POSTGRES_BIN:-} && -n $(compgen -G '/usr/lib/postgresql/*/bin/initdb') ]]; then
+  POSTGRES_BIN=$(printf '%s\n' /usr/lib/postgresql/*/bin/initdb | sort -V | tail -n 1)
+  export POSTGRES_BIN=${POSTGRES_BIN%/initdb}
+fi
