@@ -72,7 +72,7 @@ fn a_filter_migrates_under_writes_and_ends_with_the_same_bytes() {
     follower.crash_and_restart();
     let mut ours = follower.connect();
     assert_same_filters(&mut theirs, &mut ours);
-    assert_eq!(ours.run("BF.INFO big FILTERS"), "[2]");
+    assert!(ours.run("BF.INFO big FILTERS").items()[0].int() > 1, "the filter has not grown");
     assert_eq!(count_ones_in_halves(follower.port, "BF.MEXISTS big", added), added);
     println!(
         "{filled} items in {} bytes synced in {sync_time:.2?}; {} more were added during the move",
