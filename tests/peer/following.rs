@@ -3,7 +3,7 @@
 use crate::peer::{self, assert_same_filters, number_from_environment};
 use crate::random_commands::RandomCommands;
 use crate::redis_server::{Redis, run_all, wait_for_follower, wait_for_link};
-use crate::support::{Connection, Server, items};
+use crate::support::{Connection, Server, items, wait_until};
 
 #[rustfmt::skip]
 const OTHER_DEFAULTS: [&str; 8] = [
@@ -120,9 +120,9 @@ fn a_cuckoo_filter_that_the_primary_loads_in_chunks_is_never_falsely_absent() {
     wait_for_follower(&mut pair.theirs, &mut pair.ours);
     assert_eq!(pair.ours.count("CF.MEXISTS loaded", &added), added.len());
 
-    // A full sync brings the bits.
-    let follow = format!("REPLICAOF 127.0.0.1 {}", pair.theirs.info()["tcp_port"]);
-    run_all(&mut pair.ours, &["REPLICAOF NO ONE", &follow]);
+    // The next write to it makes us fetch the bits in a full sync.
+    run_all(&mut pair.theirs, &["CF.ADD loaded later"]);
+    wait_until("there is another full sync", || pair.theirs.info_number("sync_full") == 2);
     pair.assert_becomes_equal();
 }
 
