@@ -20,6 +20,10 @@ pub fn pin_load() {
     sched_setaffinity(Pid::from_raw(0), &second_core).expect("the benchmark needs two cores");
 }
 
+fn new_home() -> TempDir {
+    TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
+}
+
 pub struct Contender {
     pub is_peer: bool,
     pub port: u16,
@@ -44,7 +48,6 @@ impl Contender {
     }
 
     fn new<'a>(is_peer: bool, command: impl Iterator<Item = &'a str>) -> Self {
-        let home = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let (command, certificates) =
             (command.map(String::from).collect(), Certificates::generate());
         Self {
@@ -52,7 +55,7 @@ impl Contender {
             port: free_port(),
             tls_port: 0,
             certificates,
-            home,
+            home: new_home(),
             cores: "0",
             command,
             child: None,
@@ -89,6 +92,12 @@ impl Contender {
             std::thread::sleep(Duration::from_millis(1));
         }
         started.elapsed()
+    }
+
+    pub fn start_empty(&mut self) {
+        self.kill();
+        self.home = new_home();
+        self.start();
     }
 
     pub fn started(mut self) -> Self {

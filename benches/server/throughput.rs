@@ -12,8 +12,8 @@ const TURN: Duration = Duration::from_secs(1);
 /// Past every item that a fill sends.
 const FIRST_UNSENT_ITEM: u64 = 1 << 28;
 
-fn prepare(server: &Contender, workload: &Workload) {
-    server.run("FLUSHALL");
+fn prepare(server: &mut Contender, workload: &Workload) {
+    server.start_empty();
     server.run(workload.for_peer.0.filter(|_| server.is_peer).unwrap_or(&workload.setup));
     if let Some((load, items)) = &workload.fill {
         fill(server, load, *items);
@@ -35,7 +35,6 @@ pub fn run(options: &Options, workloads: Vec<Workload>) {
         for server in &mut contenders {
             server.tls_port =
                 if workload.load.transport == Transport::Tls { free_port() } else { 0 };
-            server.start();
             if workload.fresh_items.is_none() {
                 prepare(server, workload);
             }

@@ -205,13 +205,14 @@ pub fn survey() -> Vec<Workload> {
             &|row| row,
         );
     }
-    both(
-        &mut rows,
-        "capacity 2 billion (peer: 1 billion)",
-        "BF.RESERVE f 0.01 2000000000",
-        2 * M,
-        &|row| row.peer_sets_up("BF.RESERVE f 0.01 1000000000"),
-    );
+    // Filled first, so that neither server is timed while the kernel gives it pages.
+    let huge = |name: &str, requests| {
+        let name = format!("{name} x100, capacity 2 billion (peer: 1 billion)");
+        workload(name, 2.0, "BF.RESERVE f 0.01 2000000000", requests)
+            .peer_sets_up("BF.RESERVE f 0.01 1000000000")
+            .filled(MADD, 2 * M)
+    };
+    rows.extend([huge("BF.MADD", MADD), huge("BF.MEXISTS", PRESENT).expecting(ALL)]);
     for (name, transport) in
         [("RESP3", Transport::Resp3), ("TLS", Transport::Tls), ("Unix socket", Transport::Unix)]
     {

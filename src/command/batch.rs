@@ -16,7 +16,7 @@ use super::gate::Gate;
 use super::observe::{Stopwatch, show_monitors};
 use super::session::{Interrupt, Session};
 use super::table::{self, Flags, Handler, Keys, Row, Run};
-use crate::keyspace::{Authority, Key, PrefetchStep};
+use crate::keyspace::{Authority, Key};
 use crate::node::{CommandStat, Node, Stat, Tally};
 use crate::resp::{Reply, Requests};
 
@@ -169,24 +169,18 @@ fn plan<'a>(
 
 fn prefetch(ctx: &Context, steps: &[Step]) {
     let keyspace = &ctx.node.keyspace;
-    if keyspace.totals.keys_in(ctx.session.db).0 >= PREFETCHED_KEYS {
-        for stage in [PrefetchStep::Entry, PrefetchStep::Value] {
-            steps
-                .iter()
-                .filter(|step| step.has_key)
-                .for_each(|step| keyspace.prefetch(step.run.key, stage));
-        }
-    }
-    for step in steps.iter().filter(|step| step.has_key && step.run.count == 1) {
-        if let Some(item) = step
-            .run
-            .args
-            .get(2)
-            .filter(|_| step.row.is_some_and(|row| row.flags.contains(Flags::ITEMS)))
-        {
-            keyspace.prefetch_item(step.run.key, item);
-        }
-    }
+    let has_many_keys = keyspace.totals.keys_in(ctx.session.db).0 >= PREFETCHED_KEYS;
+    keyspace.prefetch(steps.iter().filter_map(|step| {
+        let (row, args) = (step.row?, step.run.args);
+        let has_item = row.flags.contains(Flags::ITEMS) && step.run.count == 1;
+        let (key, item) = match row.keys {
+            // A script's first argument is most likely an item of its first key.
+            Keys::Counted => (Key::new(step.run.key.db, args.get(3)?), args.get(4)),
+            _ => (step.has_key.then_some(step.run.key)?, args.get(2)),
+        };
+        let item = item.filter(|_| has_item);
+        (has_many_keys || item.is_some()).then_some((key, item))
+    }));
 }
 
 impl Context<'_> {

@@ -1,5 +1,7 @@
 //! Strings, for the cache that sits beside a guard.
 
+use smallvec::SmallVec;
+
 use super::context::{Context, Keyword, integer};
 use super::error::{Error, Result, SYNTAX, WRONG_TYPE, error, wrong_arity};
 use super::expiry::{Deadline, Unit};
@@ -173,9 +175,14 @@ fn getex(ctx: &mut Context, args: Args) -> Result {
 
 fn mget(ctx: &mut Context, args: Args) -> Result {
     ctx.reply.array(args.len() - 1);
-    for name in args.from(1).iter() {
-        if reply_with_text(ctx, ctx.key(name)).is_err() {
-            ctx.reply.null();
+    for start in (1..args.len()).step_by(64) {
+        let names = args.range(start..args.len().min(start + 64));
+        let keys: SmallVec<[Key; 64]> = names.iter().map(|name| ctx.key(name)).collect();
+        ctx.txn.prefetch(keys.iter().copied());
+        for key in keys {
+            if reply_with_text(ctx, key).is_err() {
+                ctx.reply.null();
+            }
         }
     }
     Ok(())

@@ -9,16 +9,18 @@ use std::num::NonZeroU8;
 
 use bytes::{Buf, BufMut};
 
-use super::array::Words;
-use super::chain::{Chain, Geometry};
+use super::array::{Words, Writer};
+use super::chain::{Chain, Geometry, set_cells, test_cells};
 use super::digest::reduce;
-use super::kind::{MAX_ARRAY_BYTES, ensure};
+use super::kind::{MAX_ARRAY_BYTES, ensure, positions};
 use super::{Digest, Estimate, FilterError, Hasher, LayerSummary, sizing};
 
 pub(super) const BLOCK_WORDS: u8 = 8;
 pub(super) const MAX_BLOCK_WORDS: u8 = 32;
 pub(super) const MAX_PROBES: u8 = 14;
 pub(super) const MAX_SECTIONS: u8 = 64;
+/// One absent item in eight passes this many, which need no further hashing.
+const SIFTING_PROBES: u8 = 3;
 /// Enough blocks to estimate a layer's rate to within a few percent.
 const SAMPLED_BLOCKS: usize = 2048;
 
@@ -43,12 +45,30 @@ impl Blocked {
         (layer as u64 * u64::from(MAX_SECTIONS) + u64::from(round)) * 4
     }
 
-    /// The first cell of the item's block in section `round`.
-    #[inline]
-    pub fn block_start(&self, digest: Digest, layer: usize, round: u32) -> u64 {
+    /// The number of the item's block in section `round`.
+    #[inline(always)]
+    pub fn block(&self, digest: Digest, layer: usize, round: u32) -> usize {
         let blocks = u64::from(self.blocks);
-        let block = reduce(digest.stream(Self::stream_start(layer, round)), blocks);
-        (u64::from(round) * blocks + block) * self.block_cells()
+        let in_section = reduce(digest.stream(Self::stream_start(layer, round)), blocks);
+        (u64::from(round) * blocks + in_section) as usize
+    }
+
+    /// Visits the first `probes` of the item's places in a block of 512 cells: 9 hash bits each.
+    #[inline(always)]
+    fn places(digest: Digest, layer: usize, round: u32, probes: u8, mut visit: impl FnMut(u64)) {
+        // The first three are the low bits of the word whose high bits choose the block. Constant
+        // bounds let the compiler unroll this, and the exits are the same for every item.
+        let mut done = 0;
+        for (index, places) in [(0, SIFTING_PROBES), (1, 7), (2, 7)] {
+            let word = digest.stream(Self::stream_start(layer, round) + index);
+            for place in 0..places {
+                visit(word >> (9 * place) & 511);
+                done += 1;
+                if done == probes {
+                    return;
+                }
+            }
+        }
     }
 
     /// Estimates from the cells in use in each block, which `used` counts given the block's number.
@@ -91,37 +111,69 @@ impl Geometry for Blocked {
         self.sections.get().into()
     }
 
-    #[inline]
+    #[inline(always)]
     fn prefetch(&self, words: Words, digest: Digest, layer: usize, round: u32) {
-        let first = (self.block_start(digest, layer, round) / 64) as usize;
-        words.prefetch(first);
-        if self.block_words != BLOCK_WORDS {
-            let last = first + usize::from(self.block_words) - 1;
-            (first..=last).rev().step_by(8).for_each(|word| words.prefetch(word));
+        if self.block_words == BLOCK_WORDS {
+            words.prefetch(self.block(digest, layer, round) * 8);
+        } else {
+            (0..usize::from(self.block_words))
+                .rev()
+                .step_by(8)
+                .chain([0])
+                .for_each(|word| words.prefetch(word));
         }
     }
 
     #[inline(always)]
     fn cells(&self, digest: Digest, layer: usize, round: u32, mut visit: impl FnMut(u64)) {
-        let start = self.block_start(digest, layer, round);
+        let start = self.block(digest, layer, round) as u64 * self.block_cells();
+        if self.block_words == BLOCK_WORDS {
+            return Self::places(digest, layer, round, self.probes, |place| visit(start + place));
+        }
         let (mut stream, mut left) = (Self::stream_start(layer, round), self.probes);
         while left > 0 {
             stream += 1;
             let mut word = digest.stream(stream);
-            if self.block_words == BLOCK_WORDS {
-                for _ in 0..left.min(7) {
-                    visit(start + word % 512);
-                    word /= 512;
-                }
-                left = left.saturating_sub(7);
-            } else {
-                for _ in 0..left.min(5) {
-                    visit(start + reduce(word, self.block_cells()));
-                    word = word.wrapping_mul(self.block_cells());
-                }
-                left = left.saturating_sub(5);
+            for _ in 0..left.min(5) {
+                visit(start + reduce(word, self.block_cells()));
+                word = word.wrapping_mul(self.block_cells());
             }
+            left = left.saturating_sub(5);
         }
+    }
+
+    #[inline(always)]
+    fn test(&self, words: Words, digest: Digest, layer: usize, round: u32) -> bool {
+        if self.block_words != BLOCK_WORDS {
+            return test_cells(self, words, digest, layer, round);
+        }
+        let (line, mut all_on) = (words.line(self.block(digest, layer, round)), 1);
+        Self::places(digest, layer, round, self.probes, |bit| all_on &= line.bit(bit));
+        all_on == 1
+    }
+
+    #[inline(always)]
+    fn set(&self, writer: &mut Writer, digest: Digest, layer: usize, round: u32) -> bool {
+        if self.block_words != BLOCK_WORDS {
+            return set_cells(self, writer, digest, layer, round);
+        }
+        let (mut line, mut all_on) = (writer.line(self.block(digest, layer, round)), 1);
+        Self::places(digest, layer, round, self.probes, |bit| all_on &= line.turn_on(bit));
+        all_on == 0
+    }
+
+    #[inline(always)]
+    fn sift(&self, words: Words, digests: &[Digest], layer: usize, candidates: u64) -> u64 {
+        if self.block_words != BLOCK_WORDS || self.probes <= SIFTING_PROBES {
+            return candidates;
+        }
+        let mut likely = 0;
+        for at in positions(candidates) {
+            let (line, mut all_on) = (words.line(self.block(digests[at], layer, 0)), 1);
+            Self::places(digests[at], layer, 0, SIFTING_PROBES, |bit| all_on &= line.bit(bit));
+            likely |= all_on << at;
+        }
+        likely
     }
 
     fn estimate(&self, words: Words) -> Estimate {

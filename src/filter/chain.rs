@@ -7,16 +7,17 @@
 use std::ops::{Deref, DerefMut};
 
 use bytes::{Buf, BufMut};
+use multiversion::multiversion;
 
-use super::array::{Array, Words};
+use super::array::{Array, Words, Writer};
 use super::kind::{Kind, MAX_COUNT, MAX_LAYERS, all, ensure, plus, positions};
 use super::{
     AddOptions, Added, BATCH, Digest, Edit, Estimate, FilterError, Growth, Hasher, LayerSummary,
     Summary,
 };
 
-/// Below this size a layer that is in use stays in the cache.
-const PREFETCHED_WORDS: usize = 4096;
+/// A smaller layer that is in use stays near enough for the processor to overlap its loads unasked.
+const PREFETCHED_WORDS: usize = 128 << 10;
 
 /// How one layer is sized and where an item's cells lie in it.
 pub(super) trait Geometry: Copy {
@@ -42,6 +43,24 @@ pub(super) trait Geometry: Copy {
     /// Visits the item's cells of one round.
     fn cells(&self, digest: Digest, layer: usize, round: u32, visit: impl FnMut(u64));
 
+    /// Whether all of the item's cells of one round are in use.
+    #[inline(always)]
+    fn test(&self, words: Words, digest: Digest, layer: usize, round: u32) -> bool {
+        test_cells(self, words, digest, layer, round)
+    }
+
+    /// Sets the item's bits of one round, and returns whether any was off.
+    #[inline(always)]
+    fn set(&self, writer: &mut Writer, digest: Digest, layer: usize, round: u32) -> bool {
+        set_cells(self, writer, digest, layer, round)
+    }
+
+    /// Drops most of the `candidates` that are absent, at less than the cost of testing them.
+    #[inline(always)]
+    fn sift(&self, _words: Words, _digests: &[Digest], _layer: usize, candidates: u64) -> u64 {
+        candidates
+    }
+
     fn estimate(&self, words: Words) -> Estimate;
 
     fn summary(&self, capacity: u64, items: u64) -> LayerSummary;
@@ -51,6 +70,35 @@ pub(super) trait Geometry: Copy {
     fn decode(input: &mut &[u8]) -> Result<Self, FilterError>;
 
     fn encode_chain(chain: &Chain<Self>, out: &mut Vec<u8>);
+}
+
+#[inline(always)]
+pub(super) fn test_cells<G: Geometry>(
+    geometry: &G,
+    words: Words,
+    digest: Digest,
+    layer: usize,
+    round: u32,
+) -> bool {
+    let mut all_in_use = true;
+    geometry.cells(digest, layer, round, |cell| {
+        let bit = cell * G::CELL_BITS;
+        all_in_use &= words.get((bit / 64) as usize) >> (bit % 64) & ((1 << G::CELL_BITS) - 1) != 0;
+    });
+    all_in_use
+}
+
+#[inline(always)]
+pub(super) fn set_cells(
+    geometry: &impl Geometry,
+    writer: &mut Writer,
+    digest: Digest,
+    layer: usize,
+    round: u32,
+) -> bool {
+    let mut changed = false;
+    geometry.cells(digest, layer, round, |bit| changed |= writer.turn_on(bit));
+    changed
 }
 
 pub(super) struct Layer<G> {
@@ -78,52 +126,46 @@ impl<G: Geometry> Layer<G> {
     }
 
     /// The mask of those `candidates` that this layer, the `index`th, may hold.
-    #[inline]
-    pub fn check(&self, index: usize, digests: &[Digest], mut candidates: u64) -> u64 {
+    #[inline(always)]
+    pub fn check(&self, index: usize, digests: &[Digest], candidates: u64) -> u64 {
+        self.prefetch(index, digests, candidates, 0);
+        self.check_prefetched(index, digests, candidates)
+    }
+
+    #[inline(always)]
+    fn check_prefetched(&self, index: usize, digests: &[Digest], mut candidates: u64) -> u64 {
         let (geometry, words) = (self.geometry, self.array.words());
         for round in 0..geometry.rounds() {
             if candidates == 0 {
                 break;
             }
-            self.prefetch(index, digests, candidates, round);
-            for at in positions(candidates) {
-                let mut missing = 0;
-                geometry.cells(digests[at], index, round, |cell| {
-                    let bit = cell * G::CELL_BITS;
-                    let value = words.get((bit / 64) as usize) >> (bit % 64);
-                    missing |= if G::CELL_BITS == 1 {
-                        !value
-                    } else {
-                        u64::from(value & ((1 << G::CELL_BITS) - 1) == 0)
-                    };
-                });
-                candidates &= !((missing & 1) << at);
+            if round > 0 {
+                self.prefetch(index, digests, candidates, round);
             }
+            let mut passing = 0;
+            for at in positions(candidates) {
+                passing |= u64::from(geometry.test(words, digests[at], index, round)) << at;
+            }
+            candidates = passing;
         }
         candidates
     }
 
-    #[inline]
+    #[inline(always)]
     fn prefetch(&self, index: usize, digests: &[Digest], mask: u64, round: u32) {
         let words = self.array.words();
         if words.len() >= PREFETCHED_WORDS && digests.len() > 1 {
-            positions(mask).for_each(|at| self.geometry.prefetch(words, digests[at], index, round));
+            for at in positions(mask) {
+                self.geometry.prefetch(words, digests[at], index, round);
+            }
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn prefetch_all_rounds(&self, index: usize, digests: &[Digest], mask: u64) {
-        (0..self.geometry.rounds()).for_each(|round| self.prefetch(index, digests, mask, round));
-    }
-
-    /// Sets the item's bits and returns whether any was off.
-    #[inline]
-    fn set(&mut self, index: usize, digest: Digest) -> bool {
-        let (geometry, mut writer, mut changed) = (self.geometry, self.array.writer(), false);
-        for round in 0..geometry.rounds() {
-            geometry.cells(digest, index, round, |bit| changed |= writer.turn_on(bit));
+        for round in 0..self.geometry.rounds() {
+            self.prefetch(index, digests, mask, round);
         }
-        changed
     }
 }
 
@@ -215,16 +257,72 @@ impl<G: Geometry> Chain<G> {
                 self.expansion.max(2)
             })
     }
+}
 
-    /// The mask of those `candidates` that any of the first `layers` layers may hold.
-    #[inline]
-    pub fn check_among(&self, layers: usize, digests: &[Digest], candidates: u64) -> u64 {
-        // The newest layer is the largest, so the likeliest to end the search.
-        let newest_first = self.layers[..layers].iter().enumerate().rev();
-        newest_first.fold(0, |found, (index, layer)| {
-            found | layer.check(index, digests, candidates & !found)
-        })
+/// The mask of those `candidates` that any of a chain's first `layers` may hold.
+///
+/// This and [`add_to_newest`] are mostly shifts, and are compiled a second time for processors that
+/// have BMI2's cheaper ones. The choice is made at run time, and the bits are the same.
+#[multiversion(targets("x86_64+avx2+bmi1+bmi2"))]
+pub(super) fn check_layers<G: Geometry>(
+    layers: &[Layer<G>],
+    digests: &[Digest],
+    candidates: u64,
+) -> u64 {
+    let mut found = 0;
+    // The newest layer is the largest, so the likeliest to end the search.
+    for (index, layer) in layers.iter().enumerate().rev() {
+        let mut likely = candidates & !found;
+        layer.prefetch(index, digests, likely, 0);
+        // An item is absent from all layers but one, at least.
+        if layers.len() > 1 {
+            likely = layer.geometry.sift(layer.array.words(), digests, index, likely);
+        }
+        found |= layer.check_prefetched(index, digests, likely);
     }
+    found
+}
+
+/// Adds the `unseen` digests to layer `index`, up to the first new one that finds it full.
+#[multiversion(targets("x86_64+avx2+bmi1+bmi2"))]
+fn add_to_newest<G: Geometry>(
+    layer: &mut Layer<G>,
+    index: usize,
+    digests: &[Digest],
+    unseen: u64,
+) -> Added {
+    layer.prefetch_all_rounds(index, digests, unseen);
+    let (geometry, mut writer) = (layer.geometry, layer.array.writer());
+    let (mut new, mut count, mut taken) = (0, layer.count, digests.len());
+    for at in positions(unseen) {
+        if count < layer.capacity {
+            let changed = u64::from(set_all_rounds(&geometry, &mut writer, digests[at], index));
+            count += changed;
+            new |= changed << at;
+        } else if !(0..geometry.rounds())
+            .all(|round| test_cells(&geometry, writer.words, digests[at], index, round))
+        {
+            taken = at;
+            break;
+        }
+    }
+    layer.count = count;
+    Added { taken, new, changed: new }
+}
+
+/// Sets the item's bits and returns whether any was off.
+#[inline(always)]
+fn set_all_rounds(
+    geometry: &impl Geometry,
+    writer: &mut Writer,
+    digest: Digest,
+    layer: usize,
+) -> bool {
+    let mut changed = false;
+    for round in 0..geometry.rounds() {
+        changed |= geometry.set(writer, digest, layer, round);
+    }
+    changed
 }
 
 impl<G: Geometry> Kind for Chain<G> {
@@ -241,26 +339,15 @@ impl<G: Geometry> Kind for Chain<G> {
     }
 
     fn check(&self, digests: &[Digest], _now: u64) -> u64 {
-        self.check_among(self.layers.len(), digests, all(digests.len()))
+        check_layers(&self.layers, digests, all(digests.len()))
     }
 
     fn add(&mut self, digests: &[Digest], _: AddOptions) -> Added {
-        let (index, every) = (self.layers.len() - 1, all(digests.len()));
-        let unseen = every & !self.check_among(index, digests, every);
-        let newest = &mut self.layers[index];
-        newest.prefetch_all_rounds(index, digests, unseen);
-        let (mut new, mut taken) = (0, digests.len());
-        for at in positions(unseen) {
-            if newest.count < newest.capacity {
-                let changed = u64::from(newest.set(index, digests[at]));
-                newest.count += changed;
-                new |= changed << at;
-            } else if newest.check(index, digests, 1 << at) == 0 {
-                taken = at;
-                break;
-            }
+        let (index, mut unseen) = (self.layers.len() - 1, all(digests.len()));
+        if index > 0 {
+            unseen &= !check_layers(&self.layers[..index], digests, unseen);
         }
-        Added { taken, new, changed: new }
+        add_to_newest(&mut self.layers[index], index, digests, unseen)
     }
 
     fn plan_growth(&self, _: Digest, _now: u64) -> Result<Growth, FilterError> {
@@ -283,7 +370,7 @@ impl<G: Geometry> Kind for Chain<G> {
                 for batch in digests.chunks(BATCH) {
                     newest.prefetch_all_rounds(index, batch, all(batch.len()));
                     for &digest in batch {
-                        newest.set(index, digest);
+                        set_all_rounds(&newest.geometry, &mut newest.array.writer(), digest, index);
                     }
                 }
                 newest.count = plus(newest.count, digests.len() as u64);

@@ -56,7 +56,8 @@ impl Geometry for Counters {
 
     #[inline]
     fn prefetch(&self, words: Words, digest: Digest, layer: usize, round: u32) {
-        let first = (self.blocked.block_start(digest, layer, round) / 16) as usize;
+        let first =
+            self.blocked.block(digest, layer, round) * usize::from(self.blocked.block_words) * 4;
         (0..4).for_each(|line| words.prefetch(first + line * 8));
     }
 

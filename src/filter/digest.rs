@@ -53,12 +53,24 @@ pub enum Hasher {
 
 impl Hasher {
     /// Hashes one item.
-    #[inline]
+    #[inline(always)]
     pub fn digest(self, item: &[u8]) -> Digest {
         match self {
-            Self::Seeded(seed) => {
-                Digest(xxhash_rust::xxh3::xxh3_128_with_seed(item, seed).to_le_bytes())
-            }
+            // With the length known to be short, only that branch of XXH3 is inlined here.
+            Self::Seeded(seed) if item.len() <= 16 => Self::xxh3(item, seed),
+            _ => self.digest_any(item),
+        }
+    }
+
+    #[inline(always)]
+    fn xxh3(item: &[u8], seed: u64) -> Digest {
+        Digest(xxhash_rust::xxh3::xxh3_128_with_seed(item, seed).to_le_bytes())
+    }
+
+    #[inline(never)]
+    fn digest_any(self, item: &[u8]) -> Digest {
+        match self {
+            Self::Seeded(seed) => Self::xxh3(item, seed),
             Self::RedisBloom => {
                 let first = murmur::hash64(item, murmur::MULTIPLIER_64);
                 Digest::from_halves(first, murmur::hash64(item, first))

@@ -11,7 +11,7 @@ use bytes::{Buf, BufMut};
 
 use super::array::Array;
 use super::blocked::Blocked;
-use super::chain::Chain;
+use super::chain::{Chain, check_layers};
 use super::kind::{Kind, all, ensure, plus};
 use super::{
     AddOptions, Added, Digest, Edit, Estimate, FilterError, Growth, Hasher, Summary, sizing,
@@ -100,7 +100,7 @@ impl Window {
     fn check_among(&self, generations: &[Generation], digests: &[Digest], now: u64) -> u64 {
         let live = generations.iter().rev().filter(|generation| !self.has_ended(generation, now));
         live.fold(0, |found, Generation { chain, .. }| {
-            found | chain.check_among(chain.layers.len(), digests, all(digests.len()) & !found)
+            found | check_layers(&chain.layers, digests, all(digests.len()) & !found)
         })
     }
 

@@ -8,6 +8,7 @@ mod change;
 mod entry;
 pub mod journal;
 mod memory;
+mod prefetch;
 mod snapshot;
 mod stored_filter;
 mod stripe;
@@ -123,13 +124,6 @@ impl Default for Keyspace {
     }
 }
 
-/// One step along the chain of cache misses that leads to a key's value.
-#[derive(Clone, Copy)]
-pub enum PrefetchStep {
-    Entry,
-    Value,
-}
-
 impl Keyspace {
     #[inline]
     fn lock(&self, index: usize) -> &RwLock<Stripe> {
@@ -145,26 +139,6 @@ impl Keyspace {
         Budget {
             max_bytes: self.max_bytes.load(Relaxed),
             policy: EvictionPolicy::ALL[usize::from(self.policy.load(Relaxed))],
-        }
-    }
-
-    /// Starts loading one step for a key that is about to be used. Taking each step for a whole
-    /// pipeline before the next overlaps the misses. A busy stripe is skipped.
-    #[inline]
-    pub fn prefetch(&self, key: Key, step: PrefetchStep) {
-        if let Some(stripe) = self.lock(key.stripe()).try_read() {
-            stripe.prefetch(key, step);
-        }
-    }
-
-    /// The last step: what a filter will read for `item`.
-    #[inline]
-    pub fn prefetch_item(&self, key: Key, item: &[u8]) {
-        if let Some(stripe) = self.lock(key.stripe()).try_read()
-            && let Some(stored) =
-                stripe.table(key.db).and_then(|table| table.guess(key)).and_then(Entry::as_filter)
-        {
-            stored.filter().prefetch(stored.filter().hasher().digest(item));
         }
     }
 

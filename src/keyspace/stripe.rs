@@ -3,12 +3,11 @@
 use std::sync::Weak;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use super::Key;
 use super::entry::Entry;
 use super::snapshot::Unsaved;
 use super::table::Table;
 use super::usage::{Totals, Usage};
-use super::{Key, PrefetchStep};
-use crate::filter::prefetch;
 
 pub(super) struct Stripe {
     /// Database 0 lies beside the lock; the others are made when they are first used.
@@ -68,15 +67,6 @@ impl Stripe {
     pub fn get(&self, key: Key) -> Option<&Entry> {
         let table = self.table(key.db)?;
         table.position(key).map(|at| &table.entries[at])
-    }
-
-    #[inline]
-    pub fn prefetch(&self, key: Key, step: PrefetchStep) {
-        match (self.table(key.db).and_then(|table| table.guess(key)), step) {
-            (Some(entry), PrefetchStep::Entry) => prefetch(entry),
-            (Some(entry), PrefetchStep::Value) => entry.prefetch_body(),
-            (None, _) => {}
-        }
     }
 
     pub fn watch(&mut self, key: Key, changed: Weak<AtomicBool>) {

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::entry::{Entry, Value};
 use super::memory::Budget;
 use super::stripe::Stripe;
-use super::{Key, Keyspace, PrefetchStep, STRIPES, off_worker, unix_millis};
+use super::{Key, Keyspace, STRIPES, off_worker, unix_millis};
 
 /// A longer wait for a lock hands the thread's other connections to another thread.
 pub const SHORT_WAIT: Duration = Duration::from_millis(1);
@@ -87,6 +87,7 @@ impl<'a> Txn<'a> {
             stripes.sort_unstable();
             stripes.dedup();
         }
+        self.held.reserve(stripes.len());
         stripes.into_iter().for_each(|index| self.lock_stripe(index.into(), access));
     }
 
@@ -214,14 +215,6 @@ impl<'a> Txn<'a> {
     /// The size of the changes that wait for the commit.
     pub fn recorded_bytes(&self) -> usize {
         self.changes.len()
-    }
-
-    /// Overlaps the cache misses of reading these keys, whose stripes are held.
-    #[inline]
-    pub fn prefetch<'k>(&self, keys: impl Iterator<Item = Key<'k>> + Clone) {
-        for step in [PrefetchStep::Entry, PrefetchStep::Value] {
-            keys.clone().for_each(|key| self.stripe(key).prefetch(key, step));
-        }
     }
 
     #[inline]

@@ -84,11 +84,15 @@ async fn keep_following(
         let version = node.settings_version();
         let Err(error) =
             connect_and_follow(node, primary, serial, tls.clone(), &mut redis, kept).await;
-        *kept = None;
         node.set_lease(0);
         if error.is::<Fatal>() {
             return error;
         }
+        if node.role.orders.borrow().serial != serial {
+            // The connection stays open for the last word, which the new orders decide.
+            return std::future::pending().await;
+        }
+        *kept = None;
         node.storage.discard_arriving();
         note_failure(node, primary, format!("{error:#}"));
         let retry_at = Instant::now() + if error.is::<Stuck>() { STUCK_RETRY } else { RETRY };

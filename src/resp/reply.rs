@@ -146,7 +146,11 @@ impl Reply {
 
     #[inline]
     fn bits(&mut self, mask: u64, count: usize, forms: [[u8; 4]; 2]) {
-        self.buffer.extend((0..count).flat_map(|at| forms[(mask >> at & 1) as usize]));
+        if count == 1 {
+            return self.buffer.extend_from_slice(&forms[(mask & 1) as usize]);
+        }
+        let replies: [[u8; 4]; 64] = std::array::from_fn(|at| forms[(mask >> at & 1) as usize]);
+        self.buffer.extend_from_slice(replies[..count].as_flattened());
     }
 
     #[inline]

@@ -104,6 +104,10 @@ pub struct OwnedArgs {
 }
 
 impl OwnedArgs {
+    pub fn with_capacity(arguments: usize, bytes: usize) -> Self {
+        Self { data: Vec::with_capacity(bytes), spans: Vec::with_capacity(arguments) }
+    }
+
     /// The caller keeps the total under 4 GiB.
     pub fn push(&mut self, argument: &[u8]) {
         self.spans.push(Span { start: self.data.len() as u32, len: argument.len() as u32 });

@@ -210,7 +210,7 @@ fn a_promotion_as_sentinel_makes_it_leaves_the_old_primary_fenced_and_loses_no_a
         (primary.connect(), in_sync(&promoted), AtomicBool::new(false));
     let acknowledged: Vec<_> = std::thread::scope(|scope| {
         let writing = scope.spawn(|| {
-            let numbers = (0..).map(|number| format!("user:{number}"));
+            let numbers = (0..100_000).map(|number| format!("user:{number}"));
             numbers
                 .take_while(|user| !writer.run(&format!("BF.ADD f {user}")).is_error())
                 .inspect(|_| has_written.store(true, SeqCst))

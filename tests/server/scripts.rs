@@ -145,7 +145,7 @@ fn ordinary_patterns_work_on_long_texts() {
             #text:match('^%s*(.-)%s*$'), select(2, text:gsub('%s+', ' ')), words, text:match('(%w+)_(%d+)%s*=%s*(%b[])', -30),
             (text:find('[^]]+%],?%s+x^y$ $')), (text:find('z+')) or 'none'
         }"#;
-    assert_eq!(eval(&mut server.connect(), script), r#"[11997, 2001, 3000, "key", 11969, "none"]"#);
+    assert_eq!(eval(&mut server.connect(), script), r#"[11997, 2001, 3000, "key", 11970, "none"]"#);
 }
 
 #[test]

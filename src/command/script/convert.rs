@@ -17,6 +17,10 @@ pub fn error_table(lua: &Lua, text: &str) -> mlua::Result<Value> {
 }
 
 pub fn to_lua(lua: &Lua, reply: &[u8], resp3: bool) -> mlua::Result<Value> {
+    // What most filter commands answer.
+    if let [b':', digit @ b'0'..=b'9', b'\r', b'\n'] = reply {
+        return Ok(Value::Number((digit - b'0').into()));
+    }
     let value = if resp3 {
         resp3::decode::complete::decode(reply)
             .ok()

@@ -96,7 +96,7 @@ fn eval(ctx: &mut Context, args: Args, given: Given, access: Access) -> Result {
             ctx,
             access,
             resp3: false,
-            args: OwnedArgs::default(),
+            args: OwnedArgs::with_capacity(8, 256),
             calls: 0,
             has_written: false,
             long: None,
@@ -126,23 +126,23 @@ struct Running<'a, 'b> {
 }
 
 impl Running<'_, '_> {
-    fn prepare(&mut self, lua: &Lua, values: MultiValue) -> Result<&'static Row> {
+    fn push(&mut self, argument: &[u8]) -> Result {
+        if self.args.bytes() + argument.len() > self.ctx.session.input_limit() {
+            return Err(error("ERR the command is larger than client-query-buffer-limit"));
+        }
+        self.args.push(argument);
+        Ok(())
+    }
+
+    fn prepare(&mut self, values: MultiValue) -> Result<&'static Row> {
         self.args.clear();
         for value in values {
-            let text = match value {
-                Value::String(text) => Some(text),
-                Value::Integer(number) => {
-                    lua.create_string(itoa::Buffer::new().format(number)).ok()
-                }
-                Value::Number(number) => lua.create_string(number.to_string()).ok(),
-                _ => None,
-            };
-            let text =
-                text.ok_or("ERR Lua redis lib command arguments must be strings or integers")?;
-            if self.args.bytes() + text.as_bytes().len() > self.ctx.session.input_limit() {
-                return Err(error("ERR the command is larger than client-query-buffer-limit"));
-            }
-            self.args.push(&text.as_bytes());
+            match value {
+                Value::String(text) => self.push(&text.as_bytes()),
+                Value::Integer(number) => self.push(itoa::Buffer::new().format(number).as_bytes()),
+                Value::Number(number) => self.push(number.to_string().as_bytes()),
+                _ => Err(error("ERR Lua redis lib command arguments must be strings or integers")),
+            }?;
         }
         let args = Some(self.args.args())
             .filter(|args| !args.is_empty())
@@ -178,7 +178,7 @@ impl Host for Running<'_, '_> {
         if self.calls > 8 && self.must_stop() {
             return Err(mlua::Error::runtime("the script was stopped"));
         }
-        let row = match self.prepare(lua, values) {
+        let row = match self.prepare(values) {
             Ok(row) => row,
             Err(error) => return convert::error_table(lua, &error.0),
         };

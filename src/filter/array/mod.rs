@@ -139,6 +139,12 @@ impl<'a> Words<'a> {
         self.0[start..start + len].iter().map(|word| word.load(Relaxed))
     }
 
+    /// The `index`th run of eight words, within which no access needs a bounds check.
+    #[inline(always)]
+    pub fn line(self, index: usize) -> Line<'a> {
+        Line(&self.0.as_chunks().0[index])
+    }
+
     /// The 64 bits from `bit` on; past the array's end they are arbitrary.
     #[inline]
     pub fn window(self, bit: u64) -> u64 {
@@ -171,6 +177,30 @@ impl<'a> Words<'a> {
     }
 }
 
+#[derive(Clone, Copy)]
+pub(super) struct Line<'a>(&'a [AtomicU64; 8]);
+
+impl Line<'_> {
+    /// A word whose lowest bit is that one.
+    #[inline(always)]
+    pub fn bit(self, bit: u64) -> u64 {
+        self.0[(bit / 64 % 8) as usize].load(Relaxed) >> (bit % 64)
+    }
+}
+
+pub(super) struct LineWriter<'a>(Line<'a>);
+
+impl LineWriter<'_> {
+    /// Returns what [`Line::bit`] would have. Exact views are not preserved.
+    #[inline(always)]
+    pub fn turn_on(&mut self, bit: u64) -> u64 {
+        let word = &self.0.0[(bit / 64 % 8) as usize];
+        let old = word.load(Relaxed);
+        word.store(old | 1 << (bit % 64), Relaxed);
+        old >> (bit % 64)
+    }
+}
+
 /// Write access to an array's words.
 pub(super) struct Writer<'a> {
     pub words: Words<'a>,
@@ -184,6 +214,11 @@ impl Writer<'_> {
             preserved.keep(self.words, index);
         }
         self.words.0[index].store(word, Relaxed);
+    }
+
+    #[inline(always)]
+    pub fn line(&mut self, index: usize) -> LineWriter<'_> {
+        LineWriter(self.words.line(index))
     }
 
     /// Turns a bit on and returns whether it was off. Exact views are not preserved.

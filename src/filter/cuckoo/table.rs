@@ -121,7 +121,7 @@ impl Table {
         difference.wrapping_sub(self.lane_ones) & !difference & self.lane_ones << (self.width - 1)
     }
 
-    #[inline]
+    #[inline(always)]
     fn find_in(&self, bucket: u64, wanted: u64) -> Option<u64> {
         let (words, mut slot) = (self.array.words(), bucket * SLOTS);
         while slot < (bucket + 1) * SLOTS {
@@ -135,7 +135,7 @@ impl Table {
     }
 
     /// Without a branch on the contents, which no predictor could guess.
-    #[inline]
+    #[inline(always)]
     pub fn contains(&self, entry: Entry) -> bool {
         let words = self.array.words();
         let (first, second) = (entry.bucket * SLOTS, self.other(entry).bucket * SLOTS);

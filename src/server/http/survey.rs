@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 use tokio::sync::Mutex;
 
-use super::{label, status};
+use super::label;
 use crate::keyspace::{Access, Authority, Key, Keyspace, StoredFilter, off_worker};
 use crate::node::{Node, Phase};
 
