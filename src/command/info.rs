@@ -138,6 +138,7 @@ fn memory(node: &Node, report: &mut Report) {
     report.bytes("used_memory", used);
     report.bytes("used_memory_rss", resident);
     report.bytes("used_memory_peak", node.stats.peak_memory.load(Relaxed));
+    report.field("used_memory_startup", node.startup_memory);
     report.field("used_memory_dataset", node.keyspace.used_bytes());
     report.field("used_memory_overhead", used.saturating_sub(node.keyspace.used_bytes()));
     report.bytes("total_system_memory", available_memory());

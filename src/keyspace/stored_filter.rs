@@ -67,6 +67,9 @@ const LOADING: u8 = 1;
 const REBUILDING: u8 = 2;
 
 impl StoredFilter {
+    /// What a filter takes besides its arrays once it is ready, loading or rebuilding.
+    pub const STATE_BYTES: usize = size_of::<State>();
+
     pub fn new(filter: Filter) -> Self {
         Self {
             filter,
@@ -166,7 +169,7 @@ impl StoredFilter {
     pub fn bytes(&self) -> usize {
         let of_state = |state: &State| {
             let ranges = state.loading.as_ref().map_or(0, |loading| loading.missing.len() * 32);
-            size_of::<State>()
+            Self::STATE_BYTES
                 + ranges
                 + state.rebuild.as_ref().map_or(0, |rebuild| rebuild.next.bytes())
         };

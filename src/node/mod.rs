@@ -42,6 +42,8 @@ pub struct Node {
     pub config_file: Option<PathBuf>,
     pub run_id: String,
     pub started: Instant,
+    /// Resident before any data was loaded.
+    pub startup_memory: usize,
     lifecycle: lifecycle::Lifecycle,
     pub role: role::Role,
     pub replicas: replicas::Replicas,
@@ -78,6 +80,7 @@ impl Node {
             config_file,
             run_id: random_id(),
             started: Instant::now(),
+            startup_memory: process::resident_bytes(),
             lifecycle: Default::default(),
             replicas: Default::default(),
             clients: Default::default(),
@@ -116,10 +119,13 @@ impl Node {
         self.settings_version.fetch_add(1, Ordering::Release);
     }
 
-    /// The data, the clients' large buffers and the replicas' backlog.
+    /// The program itself, the data, the clients' large buffers and the replicas' backlog.
     pub fn used_memory(&self) -> usize {
         let backlog = self.storage.log.backlog.range().map_or(0, |range| range.end - range.start);
-        let used = self.keyspace.used_bytes() + self.clients.buffer_bytes() + backlog as usize;
+        let used = self.startup_memory
+            + self.keyspace.used_bytes()
+            + self.clients.buffer_bytes()
+            + backlog as usize;
         self.stats.peak_memory.fetch_max(used, Ordering::Relaxed);
         used
     }

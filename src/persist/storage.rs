@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
 
-use super::directory::{ARRIVED, ARRIVING, Directory, SNAPSHOT, STATE, segment_name};
+use super::directory::{ARRIVED, ARRIVING, Directory, SNAPSHOT, segment_name};
 use super::log::Log;
 use super::log::segment::LogFile;
 use super::rdb::{self, Contents, Origin};
@@ -200,8 +200,9 @@ impl Storage {
         self.log.set_policy(if settings.append_only { settings.fsync } else { Fsync::Never });
         self.log.write_all().and_then(|()| self.log.sync()).map_err(|_| self.log.error())?;
         self.update_state(|state| {
-            (state.durability, state.identity) =
-                (durability(settings), self.directory.identity(STATE))
+            state.durability = durability(settings);
+            // Writing the state gives it its value.
+            state.identity.get_or_insert_default();
         })
     }
 

@@ -194,6 +194,7 @@ fn readiness_and_rebuilds_end_when_an_add_may_be_missing() {
         (&["--appendfsync", "always"], false, &another_boot, None),
         (&[], false, &another_boot, Some("the machine restarted")),
         (&["--appendonly", "no"], false, &|_| {}, Some("appendonly was no")),
+        (&["--appendonly", "no"], true, &|_| {}, None),
         (&[], true, &only_the_snapshot, Some("a backup is restored")),
         (&[], true, &restored_in_place, Some("the directory is a copy")),
         (&[], true, &imported, Some("the data was imported")),
@@ -221,7 +222,7 @@ fn readiness_and_rebuilds_end_when_an_add_may_be_missing() {
             cause.is_some(),
             "{settings:?} {cause:?}"
         );
-        assert!(server.log().contains(cause.unwrap_or("ready")));
+        assert!(server.log().contains(cause.unwrap_or("ready")), "{cause:?}: {}", server.log());
         // The verdict must outlast the next restart, which has no reason of its own to doubt.
         server.restart();
         let stats = server.connect().run("BF.STATS users");

@@ -196,7 +196,8 @@ fn begin(ctx: &mut Context, key: Key, mut rest: Args) -> Result {
         })
         .transpose()?;
     ctx.txn.make_room(
-        next.bytes().saturating_sub(freed) + stand_in.as_ref().map_or(0, Blueprint::bytes),
+        (StoredFilter::STATE_BYTES + next.bytes()).saturating_sub(freed)
+            + stand_in.as_ref().map_or(0, Blueprint::bytes),
         &[key],
     )?;
     if let Some(stand_in) = stand_in {

@@ -45,7 +45,7 @@ impl<'a> Status<'a> {
             log_failing: node.storage.log.is_failing(),
             snapshot_failing,
             clients: node.clients.count(),
-            used_memory: node.used_memory(),
+            used_memory: node.keyspace.used_bytes(),
             max_memory: if max_memory == usize::MAX { 0 } else { max_memory },
             commands: node.stats.total_calls(),
             checks: node.stats.get(Stat::FilterChecks),
