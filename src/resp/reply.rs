@@ -149,8 +149,12 @@ impl Reply {
         if count == 1 {
             return self.buffer.extend_from_slice(&forms[(mask & 1) as usize]);
         }
-        let replies: [[u8; 4]; 64] = std::array::from_fn(|at| forms[(mask >> at & 1) as usize]);
-        self.buffer.extend_from_slice(replies[..count].as_flattened());
+        let pairs = [0, 1, 2, 3].map(|bits| [forms[bits & 1], forms[bits >> 1]]);
+        let mut replies = [pairs[0]; 32];
+        for (at, pair) in replies.iter_mut().enumerate() {
+            *pair = pairs[(mask >> (2 * at) & 3) as usize];
+        }
+        self.buffer.extend_from_slice(replies.as_flattened()[..count].as_flattened());
     }
 
     #[inline]

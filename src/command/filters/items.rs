@@ -45,8 +45,9 @@ impl<'a> Items<'a> {
         while start < self.len {
             let end = self.len.min(start + BATCH);
             digests.clear();
-            digests
-                .extend((start..end).map(|index| hasher.digest(self.args.at(index * self.step))));
+            for index in start..end {
+                digests.push(hasher.digest(self.args.at(index * self.step)));
+            }
             visit(start, &digests)?;
             start = end;
         }

@@ -5,7 +5,8 @@ use std::cell::RefCell;
 use ahash::AHashMap;
 use mlua::chunk::ChunkMode;
 use mlua::{
-    Function, HookTriggers, Lua, LuaOptions, LuaString, MultiValue, StdLib, Table, Value, VmState,
+    Function, HookTriggers, Lua, LuaOptions, LuaString, MultiValue, StdLib, Table, Value, Variadic,
+    VmState,
 };
 use scoped_tls_hkt::scoped_thread_local;
 
@@ -16,6 +17,7 @@ use crate::resp::{Args, quote};
 
 /// Some microseconds, unless they call into C.
 const INSTRUCTIONS_BETWEEN_CHECKS: u32 = 2000;
+const MOST_PASSED_SINGLY: usize = 256;
 const MOST_COMPILED: usize = 1000;
 /// A state that holds more than this after a script is dropped, so that idle threads hold little.
 const KEPT_BYTES: usize = 16 << 20;
@@ -36,6 +38,7 @@ pub struct Engine {
     lua: Lua,
     globals: Table,
     run: Function,
+    run_with_one_key: Function,
     compiled: AHashMap<Sha, Function>,
     /// Of the server's cache, when `compiled` last agreed with it.
     generation: u64,
@@ -114,7 +117,7 @@ impl Engine {
             lua.create_function(|_, ()| Ok(HOST.with(|host| host.must_stop())))?,
         )?;
         lua.load(include_str!("patterns.lua")).set_name("=patterns").exec()?;
-        let (globals, run) =
+        let (globals, run, run_with_one_key) =
             lua.load(include_str!("sandbox.lua")).set_name("=sandbox").call(host)?;
         lua.set_hook(
             HookTriggers::new().every_nth_instruction(INSTRUCTIONS_BETWEEN_CHECKS),
@@ -126,7 +129,7 @@ impl Engine {
                 }
             },
         )?;
-        Ok(Self { lua, globals, run, compiled: AHashMap::new(), generation: 0 })
+        Ok(Self { lua, globals, run, run_with_one_key, compiled: AHashMap::new(), generation: 0 })
     }
 
     pub fn has(&self, sha: &Sha) -> bool {
@@ -173,12 +176,15 @@ impl Engine {
                 .try_for_each(|(index, arg)| table.raw_seti(index, self.lua.create_string(arg)?))?;
             Ok(table)
         };
-        let run = || {
-            self.run.call::<(bool, Value)>((
-                self.compiled.get(sha),
-                table(keys)?,
-                table(arguments)?,
-            ))
+        let script = self.compiled.get(sha);
+        let run = || -> mlua::Result<(bool, Value)> {
+            // Each step of building a table from here is a protected call, which Lua can spare us.
+            if keys.len() == 1 && arguments.len() <= MOST_PASSED_SINGLY {
+                let arguments = Variadic::from_iter(arguments.iter().map(LuaString::wrap));
+                self.run_with_one_key.call((script, LuaString::wrap(keys.at(0)), arguments))
+            } else {
+                self.run.call((script, table(keys)?, table(arguments)?))
+            }
         };
         let text = match HOST.set(host, run).map_err(describe)? {
             (true, result) => return Ok(result),

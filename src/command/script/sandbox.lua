@@ -1,4 +1,4 @@
--- Builds the world that scripts see, and returns the function that runs one.
+-- Builds the world that scripts see, and returns the functions that run one.
 -- A thread's scripts share this state, so none may change anything that another could notice.
 
 ---@type { redis: table, cjson: table, is_stopped: fun(): boolean }
@@ -157,4 +157,11 @@ local function run(script, keys, arguments)
   return ok, result
 end
 
-return globals._G, run
+---@param script function
+---@param key string
+---@return boolean, any
+local function run_with_one_key(script, key, ...)
+  return run(script, { key }, { ... })
+end
+
+return globals._G, run, run_with_one_key
