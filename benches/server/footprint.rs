@@ -78,9 +78,11 @@ pub fn memory(options: &Options) {
             .into_iter()
             .map(Contender::started)
             .map(|server| extra_memory_while_saving(&server) / 1e6);
+        let extra: Vec<_> = extra.map(|megabytes| format!("{megabytes:.1}")).collect();
+        let peer = extra.get(1).map_or("-", String::as_str);
         println!(
-            "| Added by a snapshot of a 500 MB filter under adds | {} | |",
-            compared(extra, 1)
+            "| Added by a snapshot of a 500 MB filter under adds | {peer} | {} | | |",
+            extra[0]
         );
     }
 }

@@ -39,7 +39,7 @@ mod sizing;
 mod window;
 
 pub use array::{Array, View};
-pub(crate) use array::{is_all_zero, prefetch};
+pub(crate) use array::{is_all_zero, is_faulting_in, prefetch};
 pub use blueprint::{BloomParams, Blueprint, CuckooParams, Layout};
 pub use digest::{Digest, Hasher};
 pub use forecast::Forecast;

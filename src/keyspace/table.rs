@@ -35,7 +35,7 @@ impl Table {
         let entries = &mut self.entries;
         if entries.len() == entries.capacity() {
             // Doubling would leave up to half of all entries' memory unused.
-            entries.reserve_exact(entries.len() / 4 + 4);
+            entries.reserve_exact(entries.len() / 8 + 4);
         }
         self.index.insert_unique(key.hash, entries.len() as u32, |&at| {
             hash_name(entries[at as usize].name())

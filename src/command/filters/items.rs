@@ -6,8 +6,10 @@ use super::{Family, require_whole};
 use crate::command::context::Context;
 use crate::command::error::{Error, Result, error};
 use crate::command::table::Run;
-use crate::filter::{BATCH, Blueprint, Digest, Edit, FilterError, FilterKind, Hasher, Layout};
-use crate::keyspace::{FilterChange, Generation, Key, StoredFilter, WriteError};
+use crate::filter::{
+    BATCH, Blueprint, Digest, Edit, FilterError, FilterKind, Hasher, Layout, is_faulting_in,
+};
+use crate::keyspace::{FilterChange, Generation, Key, StoredFilter, WriteError, off_worker};
 use crate::node::Stat;
 use crate::resp::{Args, Reply};
 
@@ -236,7 +238,9 @@ fn add_growing(
     answer: &mut impl FnMut(&mut Context, Result<(u64, usize), Refusal>) -> Result<(), ()>,
 ) -> Result<(), ()> {
     while !digests.is_empty() {
-        let growth = ctx.txn.add(key, generation, digests, only_new).map(|added| {
+        let mut add = || ctx.txn.add(key, generation, digests, only_new);
+        let added = if digests.len() > 2 && is_faulting_in() { off_worker(add) } else { add() };
+        let growth = added.map(|added| {
             digests = &digests[added.taken..];
             (added.new, added.taken)
         });

@@ -3,13 +3,22 @@
 //! On a filter larger than the cache, each is worth a factor of 1.3 to 2 in lookups.
 #![allow(unsafe_code)]
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, LazyLock};
 
 use memmap2::{MmapOptions, MmapRaw};
 
 /// From this size, faulting pages in and handing them back takes milliseconds, so a thread does it.
 const SLOW_BYTES: usize = 32 << 20;
+
+/// Each thread that is faulting a mapping in holds a reference.
+static FAULTING_IN: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
+
+/// While this holds, one write to a new array may wait a millisecond for its huge page.
+#[inline]
+pub fn is_faulting_in() -> bool {
+    Arc::strong_count(&FAULTING_IN) > 1
+}
 
 /// Zeroed words mapped straight from the kernel.
 pub struct Mapping(Arc<MmapRaw>);
@@ -30,7 +39,9 @@ impl Mapping {
         let _ = self.0.advise(memmap2::Advice::HugePage);
         let (len, map) = (self.0.len(), Arc::downgrade(&self.0));
         if len >= SLOW_BYTES {
+            let at_work = Arc::clone(&FAULTING_IN);
             let _ = std::thread::Builder::new().name("prefault".into()).spawn(move || {
+                let _at_work = at_work;
                 (0..len).step_by(STEP).try_for_each(|at| {
                     let advice = memmap2::Advice::PopulateWrite;
                     map.upgrade()?.advise_range(advice, at, STEP.min(len - at)).ok()

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::FilterError;
 use memory::Mapping;
-pub(crate) use memory::prefetch;
+pub(crate) use memory::{is_faulting_in, prefetch};
 use view::Preserved;
 pub use view::View;
 
