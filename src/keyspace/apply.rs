@@ -245,9 +245,7 @@ impl Txn<'_> {
     fn perform_on(&mut self, key: Key, change: KeyChange) -> Result<(), WriteError> {
         let totals = &self.keyspace.totals;
         match change {
-            KeyChange::SetText { text, expires_at } => {
-                self.put(key, Entry::text(key.name, text, expires_at))
-            }
+            KeyChange::SetText { text, expires_at } => self.set_text(key, text, expires_at),
             KeyChange::Delete => drop(self.stripe_mut(key).remove(key, totals)),
             KeyChange::Expire(at) => self.modify(key, |entry| entry.expires_at = at)?,
             KeyChange::Rename(to) => {
@@ -300,6 +298,15 @@ impl Txn<'_> {
             .get(key)
             .and_then(Entry::as_filter)
             .is_some_and(|stored| stored.filter().next_forgetting().is_some())
+    }
+
+    #[inline]
+    fn set_text(&mut self, key: Key, text: &[u8], expires_at: u64) {
+        let (budget, now) = (self.budget, self.now);
+        let note_use = |entry: &Entry| budget.note_use(entry, now);
+        if !self.stripe_mut(key).overwrite(key, text, expires_at, note_use) {
+            self.put(key, Entry::text(key.name, text, expires_at));
+        }
     }
 
     #[inline]

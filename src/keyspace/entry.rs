@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 
+use super::index::ShortHash;
 use super::stored_filter::StoredFilter;
 use super::usage::{Counter, Usage};
 use crate::filter::prefetch;
@@ -10,14 +11,17 @@ use crate::filter::prefetch;
 /// A longer string gets an allocation of its own, which can grow and be shared with a snapshot.
 const SHORT_TEXT: usize = 4096;
 /// An entry and its share of the table's index and spare capacity.
-const TABLE_BYTES: usize = size_of::<Entry>() + 14;
+const TABLE_BYTES: usize = size_of::<Entry>() + 9;
 
 pub struct Entry {
     /// Unix time in milliseconds, or 0 for never.
     pub(super) expires_at: u64,
     /// Of a string: how it has been used, for eviction. Of a filter: see [`Entry::dump_stamp`].
     pub(super) stamp: AtomicU32,
-    name_len: u32,
+    /// Set when the entry is put into a stripe.
+    pub(super) hash: ShortHash,
+    /// Unless the name has an allocation of its own.
+    name_len: u8,
     body: Body,
 }
 
@@ -67,11 +71,10 @@ pub enum Value<'a> {
 
 impl Entry {
     pub fn text(name: &[u8], text: &[u8], expires_at: u64) -> Self {
-        if text.len() > SHORT_TEXT {
+        if text.len() > SHORT_TEXT || name.len() > u8::MAX.into() {
             return Self::boxed(name, BoxedValue::Text(Arc::new(text.to_vec())), expires_at);
         }
-        let body = Body::Short([name, text].concat().into());
-        Self { expires_at, stamp: AtomicU32::new(0), name_len: name.len() as u32, body }
+        Self::new(name, Body::Short([name, text].concat().into()), expires_at)
     }
 
     pub fn filter(name: &[u8], filter: StoredFilter, expires_at: u64) -> Self {
@@ -79,8 +82,12 @@ impl Entry {
     }
 
     fn boxed(name: &[u8], value: BoxedValue, expires_at: u64) -> Self {
-        let body = Body::Boxed(Box::new(Boxed { name: Name::new(name), value }));
-        Self { expires_at, stamp: AtomicU32::new(0), name_len: name.len() as u32, body }
+        Self::new(name, Body::Boxed(Box::new(Boxed { name: Name::new(name), value })), expires_at)
+    }
+
+    fn new(name: &[u8], body: Body, expires_at: u64) -> Self {
+        let (stamp, hash) = Default::default();
+        Self { expires_at, stamp, hash, name_len: name.len() as u8, body }
     }
 
     #[inline]
@@ -171,6 +178,14 @@ impl Entry {
         }
     }
 
+    /// Replaces a short string with one of its length, without the allocator. Returns whether it could.
+    #[inline]
+    pub(super) fn overwrite(&mut self, text: &[u8]) -> bool {
+        let Body::Short(bytes) = &mut self.body else { return false };
+        let old = Some(&mut bytes[self.name_len as usize..]).filter(|old| old.len() == text.len());
+        old.map(|old| old.copy_from_slice(text)).is_some()
+    }
+
     /// Overwrites a string from `offset` on, padding it with zeros. `None` if there is no memory.
     pub(super) fn splice(&mut self, offset: usize, part: &[u8]) -> Option<()> {
         let overwrite = |text: &mut Vec<u8>| {
@@ -252,10 +267,10 @@ impl Entry {
     #[inline]
     pub(super) fn prefetch_body(&self) {
         let (start, len) = match &self.body {
-            Body::Short(bytes) => (bytes.as_ptr(), bytes.len().clamp(1, 128)),
+            Body::Short(bytes) => (bytes.as_ptr(), bytes.len().clamp(1, 1024)),
             Body::Boxed(boxed) => (std::ptr::from_ref(&**boxed).cast(), size_of::<Boxed>()),
         };
-        [0, len / 2, len - 1].into_iter().for_each(|at| prefetch(start.wrapping_add(at)));
+        (0..len).step_by(64).chain([len - 1]).for_each(|at| prefetch(start.wrapping_add(at)));
     }
 }
 

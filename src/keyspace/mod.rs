@@ -6,6 +6,8 @@
 mod apply;
 mod change;
 mod entry;
+mod eviction;
+mod index;
 pub mod journal;
 mod memory;
 mod prefetch;
@@ -25,8 +27,8 @@ use parking_lot::RwLock;
 
 pub use change::{FilterChange, Generation, KeyChange};
 pub use entry::{Entry, Value};
+pub use eviction::Budget;
 pub use journal::Journal;
-pub use memory::Budget;
 pub use snapshot::{Saved, SavedValue, Snapshot};
 pub use stored_filter::{FilterImage, StoredFilter};
 pub use txn::{Access, Authority, SHORT_WAIT, Txn};
@@ -34,6 +36,7 @@ pub use usage::Counter;
 
 use crate::config::EvictionPolicy;
 use crate::filter::FilterError;
+use index::ShortHash;
 use stripe::Stripe;
 use usage::Totals;
 
@@ -75,6 +78,11 @@ impl<'a> Key<'a> {
     #[inline]
     pub fn new(db: u8, name: &'a [u8]) -> Self {
         Self { db, name, hash: hash_name(name) }
+    }
+
+    #[inline]
+    fn short_hash(self) -> ShortHash {
+        ShortHash::of(self.hash)
     }
 
     /// From bits that the tables' indexes do not use.
@@ -149,7 +157,7 @@ impl Keyspace {
             for (db, table) in
                 stripe.tables().filter(|(_, table)| table.usage.get(Counter::Filters) > 0)
             {
-                table.entries.iter().for_each(|entry| {
+                table.entries().for_each(|entry| {
                     entry.as_filter().into_iter().for_each(|stored| visit(db, entry, stored))
                 });
             }

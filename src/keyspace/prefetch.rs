@@ -7,18 +7,18 @@ use smallvec::SmallVec;
 
 use super::stripe::Stripe;
 use super::{Entry, Key, Keyspace, Txn};
-use crate::filter::prefetch;
 
 type Batch<T> = SmallVec<[T; 64]>;
 
 /// Returns the entries that are probably the keys'.
 #[inline]
 fn prefetch_values<'s, 'k>(
-    lookups: impl Iterator<Item = (&'s Stripe, Key<'k>)>,
+    lookups: impl Iterator<Item = (&'s Stripe, Key<'k>)> + Clone,
 ) -> Batch<Option<&'s Entry>> {
-    let guess = |(stripe, key): (&'s Stripe, Key)| stripe.table(key.db)?.guess(key);
+    let tables = lookups.map(|(stripe, key)| Some((stripe.table(key.db)?, key)));
+    tables.clone().flatten().for_each(|(table, key)| table.prefetch_index(key.short_hash()));
     let entries: Batch<_> =
-        lookups.map(|lookup| guess(lookup).inspect(|&entry| prefetch(entry))).collect();
+        tables.map(|lookup| lookup.and_then(|(table, key)| table.guess(key))).collect();
     entries.iter().flatten().for_each(|entry| entry.prefetch_body());
     entries
 }

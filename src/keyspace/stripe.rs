@@ -59,14 +59,13 @@ impl Stripe {
     }
 
     pub fn entries(&self) -> impl Iterator<Item = (u8, &Entry)> {
-        self.tables().flat_map(|(db, table)| table.entries.iter().map(move |entry| (db, entry)))
+        self.tables().flat_map(|(db, table)| table.entries().map(move |entry| (db, entry)))
     }
 
     /// The entry, expired or not.
     #[inline]
     pub fn get(&self, key: Key) -> Option<&Entry> {
-        let table = self.table(key.db)?;
-        table.position(key).map(|at| &table.entries[at])
+        self.table(key.db)?.get(key)
     }
 
     pub fn watch(&mut self, key: Key, changed: Weak<AtomicBool>) {
@@ -103,8 +102,7 @@ impl Stripe {
     #[inline]
     pub fn get_mut(&mut self, key: Key) -> Option<&mut Entry> {
         self.preserve(key);
-        let table = self.table_mut(key.db);
-        table.position(key).map(|at| &mut table.entries[at])
+        self.table_mut(key.db).get_mut(key)
     }
 
     /// Changes an entry in any way but its name.
@@ -122,14 +120,35 @@ impl Stripe {
         Some(outcome)
     }
 
+    /// Gives a string new contents where it lies, if that alters none of the totals.
+    #[inline]
+    pub fn overwrite(
+        &mut self,
+        key: Key,
+        text: &[u8],
+        expires_at: u64,
+        note_use: impl FnOnce(&Entry),
+    ) -> bool {
+        let Some(entry) = self.get_mut(key) else { return false };
+        if (entry.expires_at == 0) != (expires_at == 0) || !entry.overwrite(text) {
+            return false;
+        }
+        entry.expires_at = expires_at;
+        note_use(entry);
+        self.next_deadline = entry.next_deadline().min(self.next_deadline);
+        self.touch(key);
+        true
+    }
+
     /// Returns the entry that it replaces.
     #[inline]
-    pub fn put(&mut self, key: Key, totals: &Totals, entry: Entry) -> Option<Entry> {
+    pub fn put(&mut self, key: Key, totals: &Totals, mut entry: Entry) -> Option<Entry> {
+        entry.hash = key.short_hash();
         let (usage, deadline) = (entry.usage(), entry.next_deadline());
         let old = match self.get_mut(key) {
             Some(old) => Some(std::mem::replace(old, entry)),
             None => {
-                self.table_mut(key.db).push(key, entry);
+                self.table_mut(key.db).push(entry);
                 None
             }
         };
@@ -151,11 +170,11 @@ impl Stripe {
 
     /// Empties one database and returns what it held, for the caller to free at leisure.
     pub fn flush(&mut self, db: u8, totals: &Totals) -> Option<Table> {
-        self.table(db).filter(|table| !table.entries.is_empty())?;
+        self.table(db).filter(|table| table.len() > 0)?;
         let table = std::mem::take(self.table_mut(db));
         totals.add(db, Usage::default().minus(table.usage));
         if self.unsaved.is_some() || !self.watchers.is_empty() {
-            for entry in &table.entries {
+            for entry in table.entries() {
                 let key = Key::new(db, entry.name());
                 self.touch(key);
                 if let Some(unsaved) = &mut self.unsaved {

@@ -3,64 +3,139 @@
 //! A removal moves the last entry into the gap. A walk from the end to the start therefore meets
 //! every key that stays in the table, which is `SCAN`'s guarantee, and sampling is an index.
 
-use hashbrown::HashTable;
+use std::ops::Range;
 
+use super::Key;
 use super::entry::Entry;
+use super::index::{Index, ShortHash};
 use super::usage::Usage;
-use super::{Key, hash_name};
+use crate::filter::prefetch;
+
+/// The list is kept in pages of this many. If it were one allocation, all stripes' lists would
+/// outgrow theirs at about the same time, and leave the allocator as much again in holes.
+const PAGE: usize = 64;
 
 #[derive(Default)]
 pub(super) struct Table {
-    index: HashTable<u32>,
-    pub entries: Vec<Entry>,
+    index: Index,
+    /// None is empty, and all but the last are full.
+    pages: Vec<Vec<Entry>>,
     pub usage: Usage,
+}
+
+#[inline]
+fn entry_at(pages: &[Vec<Entry>], at: usize) -> &Entry {
+    &pages[at / PAGE][at % PAGE]
 }
 
 impl Table {
     #[inline]
-    pub fn position(&self, key: Key) -> Option<usize> {
-        self.index
-            .find(key.hash, |&at| self.entries[at as usize].name() == key.name)
-            .map(|&at| at as usize)
+    pub fn len(&self) -> usize {
+        self.pages.last().map_or(0, |last| (self.pages.len() - 1) * PAGE + last.len())
     }
 
-    /// The entry that is probably this key's, found without touching it.
+    pub fn entries(&self) -> impl Iterator<Item = &Entry> + Clone {
+        self.pages.iter().flatten()
+    }
+
+    #[inline]
+    pub fn range(
+        &self,
+        range: Range<usize>,
+    ) -> impl DoubleEndedIterator<Item = &Entry> + ExactSizeIterator {
+        range.map(|at| entry_at(&self.pages, at))
+    }
+
+    #[inline]
+    fn position(&self, key: Key) -> Option<usize> {
+        self.index.find(key.short_hash(), |at| entry_at(&self.pages, at).name() == key.name)
+    }
+
+    #[inline]
+    pub fn get(&self, key: Key) -> Option<&Entry> {
+        self.position(key).map(|at| entry_at(&self.pages, at))
+    }
+
+    #[inline]
+    pub fn get_mut(&mut self, key: Key) -> Option<&mut Entry> {
+        self.position(key).map(|at| &mut self.pages[at / PAGE][at % PAGE])
+    }
+
+    #[inline]
+    pub fn prefetch_index(&self, hash: ShortHash) {
+        self.index.prefetch(hash);
+    }
+
+    /// Prefetches the entry that is probably this key's or, failing that, the place for a new one.
     #[inline]
     pub fn guess(&self, key: Key) -> Option<&Entry> {
-        self.index.iter_hash(key.hash).next().map(|&at| &self.entries[at as usize])
+        let entry = self.index.find(key.short_hash(), |_| true).map(|at| entry_at(&self.pages, at));
+        prefetch(entry.map_or_else(
+            || self.pages.last().map_or(std::ptr::null(), |last| last.as_ptr_range().end),
+            std::ptr::from_ref,
+        ));
+        entry
     }
 
-    /// The key must not be in the table.
-    pub fn push(&mut self, key: Key, entry: Entry) {
-        let entries = &mut self.entries;
-        if entries.len() == entries.capacity() {
-            // Doubling would leave up to half of all entries' memory unused.
-            entries.reserve_exact(entries.len() / 8 + 4);
+    /// Its key must not be in the table.
+    #[inline]
+    pub fn push(&mut self, entry: Entry) {
+        let (at, hash) = (self.len(), entry.hash);
+        if at % PAGE == 0 {
+            // The first page grows as a list does, since most tables of a small data set are tiny.
+            self.pages.push(Vec::with_capacity(at.min(PAGE)));
         }
-        self.index.insert_unique(key.hash, entries.len() as u32, |&at| {
-            hash_name(entries[at as usize].name())
-        });
-        entries.push(entry);
+        self.pages[at / PAGE].push(entry);
+        if !self.index.insert(hash, at) {
+            self.reindex();
+        }
     }
 
     pub fn remove(&mut self, key: Key) -> Option<Entry> {
-        let entries = &mut self.entries;
-        let (at, _) = self
-            .index
-            .find_entry(key.hash, |&at| entries[at as usize].name() == key.name)
-            .ok()?
-            .remove();
-        let removed = entries.swap_remove(at as usize);
-        if let Some(moved) = entries.get(at as usize)
-            && let Some(slot) =
-                self.index.find_mut(hash_name(moved.name()), |&old| old as usize == entries.len())
-        {
-            *slot = at;
+        let is_key = |at| entry_at(&self.pages, at).name() == key.name;
+        let at = self.index.remove(key.short_hash(), is_key)?;
+        let mut entry = self.pages.last_mut()?.pop()?;
+        self.pages.pop_if(|last| last.is_empty());
+        let len = self.len();
+        if at < len {
+            self.index.repoint(entry.hash, len, at);
+            std::mem::swap(&mut entry, &mut self.pages[at / PAGE][at % PAGE]);
         }
-        if entries.len() + 16 < entries.capacity() / 2 {
-            entries.shrink_to(entries.len() + entries.len() / 4);
-            self.index.shrink_to(entries.capacity(), |&at| hash_name(entries[at as usize].name()));
+        if len + PAGE < self.index.slots() / 3 {
+            self.pages.shrink_to_fit();
+            self.reindex();
         }
-        Some(removed)
+        Some(entry)
+    }
+
+    #[cold]
+    fn reindex(&mut self) {
+        self.index = Index::of(self.len(), self.entries().map(|entry| entry.hash));
+    }
+}
+
+#[cfg(test)]
+#[test]
+fn a_table_holds_what_a_map_would_as_it_grows_churns_and_shrinks() {
+    let (mut rng, mut table) = (fastrand::Rng::with_seed(1), Table::default());
+    let mut model = std::collections::HashSet::new();
+    for percent_of_adds in [90, 50, 2] {
+        for _ in 0..200_000 {
+            let name = rng.u16(..20_000).to_le_bytes();
+            let key = Key::new(0, &name);
+            assert_eq!(
+                table.get(key).map(Entry::name),
+                model.get(&name).map(|name: &[u8; 2]| &name[..])
+            );
+            if rng.u8(..100) >= percent_of_adds {
+                assert_eq!(table.remove(key).is_some(), model.remove(&name));
+            } else if model.insert(name) {
+                let mut entry = Entry::text(&name, b"", 0);
+                entry.hash = key.short_hash();
+                table.push(entry);
+            }
+        }
+        assert_eq!((table.len(), table.entries().count()), (model.len(), model.len()));
+        assert!(table.index.slots() <= 3 * (model.len() + PAGE + 1));
     }
 }

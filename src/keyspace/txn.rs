@@ -8,7 +8,7 @@ use parking_lot::{RwLockReadGuard, RwLockWriteGuard};
 use smallvec::SmallVec;
 
 use super::entry::{Entry, Value};
-use super::memory::Budget;
+use super::eviction::Budget;
 use super::stripe::Stripe;
 use super::{Key, Keyspace, STRIPES, off_worker, unix_millis};
 
@@ -262,10 +262,11 @@ impl<'a> Txn<'a> {
                 self.lock_stripe(index, Access::Read);
             }
             let stripe = self.held[if holds_all { index } else { 0 }].1.stripe();
-            let entries = stripe.table(db).map_or(&[][..], |table| &table.entries);
-            let unvisited = &entries[..left.take().unwrap_or(usize::MAX).min(entries.len())];
-            let stopped_at =
-                unvisited.iter().rposition(|entry| self.can_see(entry) && !visit(entry));
+            let most = left.take().unwrap_or(usize::MAX);
+            let stopped_at = stripe.table(db).and_then(|table| {
+                let mut unvisited = table.range(0..table.len().min(most));
+                unvisited.rposition(|entry| self.can_see(entry) && !visit(entry))
+            });
             if !holds_all {
                 self.held.clear();
             }
