@@ -241,10 +241,10 @@ pub fn find_group(name: &[u8]) -> Option<&'static Group> {
             })
             .collect()
     });
-    BUCKETS[bucket_of(name)]
-        .iter()
-        .copied()
-        .find(|group| group.name.as_bytes().eq_ignore_ascii_case(name))
+    let lower_case = || name.iter().map(u8::to_ascii_lowercase);
+    let is_named =
+        |group: &&Group| group.name.len() == name.len() && group.name.bytes().eq(lower_case());
+    BUCKETS[bucket_of(name)].iter().copied().find(is_named)
 }
 
 /// The row that a request names, whatever its number of arguments.

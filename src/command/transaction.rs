@@ -105,7 +105,7 @@ fn multi(ctx: &mut Context, _: Args) -> Result {
     if ctx.session.is_in_transaction() {
         return Err(error("ERR MULTI calls can not be nested"));
     }
-    ctx.session.queue = Some(Queue::default());
+    ctx.session.queue = Some(Queue { args: OwnedArgs::with_capacity(32, 512), ..Queue::default() });
     ctx.reply.ok();
     Ok(())
 }

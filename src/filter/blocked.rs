@@ -13,7 +13,7 @@ use super::array::{Words, Writer};
 use super::chain::{Chain, Geometry, set_cells, test_cells};
 use super::digest::reduce;
 use super::kind::{MAX_ARRAY_BYTES, ensure, positions};
-use super::{Digest, Estimate, FilterError, Hasher, LayerSummary, sizing};
+use super::{BATCH, Digest, Estimate, FilterError, Hasher, LayerSummary, sizing};
 
 pub(super) const BLOCK_WORDS: u8 = 8;
 pub(super) const MAX_BLOCK_WORDS: u8 = 32;
@@ -163,17 +163,23 @@ impl Geometry for Blocked {
     }
 
     #[inline(always)]
-    fn sift(&self, words: Words, digests: &[Digest], layer: usize, candidates: u64) -> u64 {
+    fn sift(&self, words: Words, digests: &[Digest], layer: usize, candidates: u64) -> Option<u64> {
         if self.block_words != BLOCK_WORDS || self.probes <= SIFTING_PROBES {
-            return candidates;
+            return None;
         }
-        let mut likely = 0;
+        // Two short loops run faster than one, whose loads would wait for two multiplications each.
+        let mut located = [(0, 0); BATCH];
         for at in positions(candidates) {
-            let (line, mut all_on) = (words.line(self.block(digests[at], layer, 0)), 1);
-            Self::places(digests[at], layer, 0, SIFTING_PROBES, |bit| all_on &= line.bit(bit));
-            likely |= all_on << at;
+            let block = self.block(digests[at], layer, 0);
+            words.prefetch(block * 8);
+            located[at] = (block as u32, digests[at].stream(Self::stream_start(layer, 0)) as u32);
         }
-        likely
+        Some(positions(candidates).fold(0, |likely, at| {
+            let (line, places) = (words.line(located[at].0 as usize), u64::from(located[at].1));
+            let all_on =
+                (0..SIFTING_PROBES).fold(1, |all, place| all & line.bit(places >> (9 * place)));
+            likely | all_on << at
+        }))
     }
 
     fn estimate(&self, words: Words) -> Estimate {

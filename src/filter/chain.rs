@@ -57,8 +57,14 @@ pub(super) trait Geometry: Copy {
 
     /// Drops most of the `candidates` that are absent, at less than the cost of testing them.
     #[inline(always)]
-    fn sift(&self, _words: Words, _digests: &[Digest], _layer: usize, candidates: u64) -> u64 {
-        candidates
+    fn sift(
+        &self,
+        _words: Words,
+        _digests: &[Digest],
+        _layer: usize,
+        _candidates: u64,
+    ) -> Option<u64> {
+        None
     }
 
     fn estimate(&self, words: Words) -> Estimate;
@@ -272,12 +278,17 @@ pub(super) fn check_layers<G: Geometry>(
     let mut found = 0;
     // The newest layer is the largest, so the likeliest to end the search.
     for (index, layer) in layers.iter().enumerate().rev() {
-        let mut likely = candidates & !found;
-        layer.prefetch(index, digests, likely, 0);
+        let unfound = candidates & !found;
         // An item is absent from all layers but one, at least.
-        if layers.len() > 1 {
-            likely = layer.geometry.sift(layer.array.words(), digests, index, likely);
-        }
+        let sifted = if layers.len() > 1 {
+            layer.geometry.sift(layer.array.words(), digests, index, unfound)
+        } else {
+            None
+        };
+        let likely = sifted.unwrap_or_else(|| {
+            layer.prefetch(index, digests, unfound, 0);
+            unfound
+        });
         found |= layer.check_prefetched(index, digests, likely);
     }
     found

@@ -4,6 +4,9 @@
 //! in turn and neither can be prefetched. Here a key is in one of two cache lines that its hash
 //! names. Taking the emptier keeps them even, so they get about 85% full before the index grows.
 
+use bytemuck::{Pod, Zeroable};
+use wide::u8x16;
+
 use crate::filter::{positions, prefetch};
 
 const SLOTS: usize = 12;
@@ -25,7 +28,7 @@ impl ShortHash {
     }
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C, align(64))]
 struct Bucket {
     positions: [u32; SLOTS],
@@ -37,9 +40,8 @@ impl Bucket {
     /// The mask of the slots that have this tag.
     #[inline]
     fn matching(&self, tag: u8) -> u64 {
-        let slots =
-            (0..SLOTS).fold(0, |mask, slot| mask | u32::from(self.tags[slot] == tag) << slot);
-        (slots & ((1 << self.len) - 1)).into()
+        let [.., tags_and_len]: &[u8x16; 4] = bytemuck::cast_ref(self);
+        (tags_and_len.simd_eq(u8x16::splat(tag)).to_bitmask() & ((1 << self.len) - 1)).into()
     }
 }
 

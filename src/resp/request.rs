@@ -8,6 +8,7 @@ use std::ops::Range;
 use super::{parse_integer, split_words};
 
 const MAX_INLINE_BYTES: usize = 64 << 10;
+const MANY_ARGUMENTS: usize = 8;
 const MAX_LENGTH_DIGITS: usize = 20;
 
 /// What one connection may send.
@@ -260,7 +261,19 @@ impl Requests {
         }
         let (data, mut position, mut missing) =
             (self.buffer.as_slice(), self.position, self.arguments_missing);
+        // Each guess that the lengths repeat is made after twice as many arguments as the last.
+        let (mut guess_at, mut pause) = (missing.saturating_sub(2), 1);
         let outcome = loop {
+            if missing <= guess_at && missing > MANY_ARGUMENTS {
+                let alike = alike_bulks(data, position, missing - 1, limits.bulk_bytes);
+                if let Some((first, step, count)) = alike {
+                    let nth = |n| Span { start: first.start + (n * step) as u32, ..first };
+                    self.spans.extend((0..count).map(nth));
+                    (position, missing) = (position + count * step, missing - count);
+                }
+                pause *= 2;
+                guess_at = missing.saturating_sub(pause);
+            }
             match bulk(data, position, limits.bulk_bytes) {
                 Ok(Some(span)) => {
                     self.spans.push(span);
@@ -332,6 +345,28 @@ fn bulk(data: &[u8], at: usize, most: usize) -> Result<Option<Span>, ProtocolErr
     }
 }
 
+/// The bulk string at `at`, its size on the wire, and how many in a row, up to `most`, are followed
+/// by another of that length.
+///
+/// Items mostly have one length. Assuming so lets the processor go on to the next without waiting
+/// for this one's digits, which is three times as fast.
+#[inline(always)]
+fn alike_bulks(
+    data: &[u8],
+    at: usize,
+    most: usize,
+    most_bytes: usize,
+) -> Option<(Span, usize, usize)> {
+    let first = bulk(data, at, most_bytes).ok()??;
+    let (header, step) = (first.start as usize - at, (first.start + first.len) as usize + 2 - at);
+    // A joint is the line end after one string and the length before the next.
+    let mask = u64::MAX >> (8 * 6usize.checked_sub(header)?);
+    let joint = |at: usize| Some(u64::from_le_bytes(*data.get(at..)?.first_chunk()?) & mask);
+    let model = (joint(at)? << 16 | u64::from(u16::from_le_bytes(*b"\r\n"))) & mask;
+    let count = (1..most + 1).take_while(|n| joint(at + n * step - 2) == Some(model)).count();
+    Some((first, step, count))
+}
+
 /// The number on the line at `at`, and where the next line starts.
 #[inline(always)]
 fn length(
@@ -365,7 +400,7 @@ fn long_length(
 mod tests {
     use super::*;
 
-    const LIMITS: Limits = Limits { bulk_bytes: 200, arguments: 5, ahead: 3 };
+    const LIMITS: Limits = Limits { bulk_bytes: 200, arguments: 60, ahead: 3 };
 
     fn decode_in_pieces(input: &[u8], piece: usize) -> (Vec<Vec<Vec<u8>>>, Option<ProtocolError>) {
         let (mut requests, mut decoded) = (Requests::default(), Vec::new());
@@ -413,9 +448,36 @@ mod tests {
     }
 
     #[test]
+    fn runs_of_one_length_decode_as_any_others_and_hide_no_fault() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..300 {
+            let (mut words, mut input, mut joints) = (Vec::new(), Vec::new(), Vec::new());
+            for _ in 0..4 {
+                let (len, times) = ([0, 1, 9, 10, 99, 100, 200][rng.usize(..7)], rng.usize(1..16));
+                let mut word = || (0..len).map(|_| b"$1\r\n"[rng.usize(..4)]).collect::<Vec<_>>();
+                words.extend((0..times).map(|_| word()));
+            }
+            input.extend(format!("*{}\r\n", words.len()).bytes());
+            for word in &words {
+                input.extend(format!("${}\r\n", word.len()).bytes().chain(word.iter().copied()));
+                joints.push(input.len());
+                input.extend(b"\r\n");
+            }
+            let piece = rng.usize(1..2000);
+            let twice = decode_in_pieces(&input.repeat(2), piece);
+            assert_eq!(twice, (vec![words.clone(), words], None), "pieces of {piece}");
+            input[joints[rng.usize(..joints.len())] + rng.usize(..2)] = b'x';
+            assert_eq!(
+                decode_in_pieces(&input, piece),
+                (vec![], Some(ProtocolError::Unterminated))
+            );
+        }
+    }
+
+    #[test]
     fn a_fault_is_reported_after_the_requests_before_it() {
         for (input, error) in [
-            (&b"*6\r\n"[..], ProtocolError::ArgumentCount),
+            (&b"*61\r\n"[..], ProtocolError::ArgumentCount),
             (b"*99999999999999999999999999", ProtocolError::ArgumentCount),
             (b"*1\r\n$201\r\n", ProtocolError::BulkLength),
             (b"*1\r\n$-1\r\n", ProtocolError::BulkLength),

@@ -12,6 +12,9 @@ local MAX_INDEX = 2 ^ 24
 ---@type table<table, boolean>
 local protected = {}
 
+-- The collector runs whenever the heap has doubled, which without this is every few hundred scripts.
+rawset(_G, "ballast", string.rep(" ", 192 * 1024))
+
 ---@param contents table
 ---@return table
 local function read_only(contents)
@@ -90,7 +93,8 @@ local call = redis.pcall
 ---@return any
 function redis.call(...)
   local reply = call(...)
-  if type(reply) == "table" and reply.err then
+  -- Comparing with a filter's answers first spares most replies a call.
+  if reply ~= 1 and reply ~= 0 and type(reply) == "table" and reply.err then
     error(reply)
   end
   return reply

@@ -6,10 +6,12 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, LazyLock};
 
-use memmap2::{MmapOptions, MmapRaw};
+use memmap2::{MmapOptions, MmapRaw, UncheckedAdvice};
 
 /// From this size, faulting pages in and handing them back takes milliseconds, so a thread does it.
 const SLOW_BYTES: usize = 32 << 20;
+
+const HUGE_PAGE: usize = 2 << 20;
 
 /// Each thread that is faulting a mapping in holds a reference.
 static FAULTING_IN: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
@@ -35,17 +37,15 @@ impl Mapping {
     /// Only hints: a kernel that refuses them gives small pages on first touch.
     #[cfg(target_os = "linux")]
     fn fault_in_huge_pages(&self) {
-        const STEP: usize = 4 << 20;
         let _ = self.0.advise(memmap2::Advice::HugePage);
         let (len, map) = (self.0.len(), Arc::downgrade(&self.0));
         if len >= SLOW_BYTES {
             let at_work = Arc::clone(&FAULTING_IN);
-            let _ = std::thread::Builder::new().name("prefault".into()).spawn(move || {
+            in_background("prefault", move || {
                 let _at_work = at_work;
-                (0..len).step_by(STEP).try_for_each(|at| {
-                    let advice = memmap2::Advice::PopulateWrite;
-                    map.upgrade()?.advise_range(advice, at, STEP.min(len - at)).ok()
-                })
+                in_steps(len, |at, step| {
+                    map.upgrade()?.advise_range(memmap2::Advice::PopulateWrite, at, step).ok()
+                });
             });
         }
     }
@@ -63,13 +63,29 @@ impl Drop for Mapping {
         if self.0.len() >= SLOW_BYTES {
             let map = Arc::clone(&self.0);
             // The last reference unmaps, so the thread outwaits ours. If it cannot start, we unmap.
-            let _ = std::thread::Builder::new().name("unmap".into()).spawn(move || {
+            in_background("unmap", move || {
                 while Arc::strong_count(&map) > 1 {
                     std::thread::yield_now();
                 }
+                // SAFETY: `words` borrows the `Mapping`, which is gone, so nothing reads these.
+                in_steps(map.len(), |at, step| unsafe {
+                    map.unchecked_advise_range(UncheckedAdvice::DontNeed, at, step).ok()
+                });
             });
         }
     }
+}
+
+fn in_background(name: &str, work: impl FnOnce() + Send + 'static) {
+    let _ = std::thread::Builder::new().name(name.into()).spawn(work);
+}
+
+/// The kernel keeps the core for a whole call, so between huge pages a waiting worker gets a turn.
+fn in_steps(len: usize, step: impl Fn(usize, usize) -> Option<()>) {
+    (0..len).step_by(HUGE_PAGE).try_for_each(|at| {
+        std::thread::yield_now();
+        step(at, HUGE_PAGE.min(len - at))
+    });
 }
 
 /// Asks the processor to start loading the cache line at `address`.

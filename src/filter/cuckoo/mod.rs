@@ -158,7 +158,7 @@ impl Cuckoo {
     }
 
     /// The side counter of the newest entry that matches.
-    #[inline]
+    #[inline(always)]
     fn newest_match(&self, digest: Digest) -> Option<RepeatKey> {
         self.tables.iter().rev().find_map(|table| {
             let entry = table.entry(digest);

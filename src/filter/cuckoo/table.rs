@@ -121,17 +121,17 @@ impl Table {
         difference.wrapping_sub(self.lane_ones) & !difference & self.lane_ones << (self.width - 1)
     }
 
+    /// The first of the bucket's slots that holds `wanted`, or [`SLOTS`] if none does.
     #[inline(always)]
-    fn find_in(&self, bucket: u64, wanted: u64) -> Option<u64> {
-        let (words, mut slot) = (self.array.words(), bucket * SLOTS);
-        while slot < (bucket + 1) * SLOTS {
-            let matches = self.matches(words, slot, wanted);
-            if matches != 0 {
-                return Some(slot + u64::from(matches.trailing_zeros() / self.width));
+    fn place_in(&self, bucket: u64, wanted: u64) -> u64 {
+        let (words, mut place) = (self.array.words(), 0);
+        loop {
+            let matches = self.matches(words, bucket * SLOTS + place, wanted);
+            if place + self.lanes == SLOTS || matches != 0 {
+                return SLOTS.min(place + u64::from(matches.trailing_zeros() / self.width));
             }
-            slot += self.lanes;
+            place += self.lanes;
         }
-        None
     }
 
     /// Without a branch on the contents, which no predictor could guess.
@@ -148,12 +148,18 @@ impl Table {
         found != 0
     }
 
-    #[inline]
+    /// Of the slots in the entry's two buckets that hold `wanted`, the earliest in its bucket.
+    /// A free one is then in the emptier bucket, which puts off the need to move entries.
+    #[inline(always)]
     fn find(&self, entry: Entry, wanted: u64) -> Option<u64> {
-        self.find_in(entry.bucket, wanted)
-            .or_else(|| self.find_in(self.other(entry).bucket, wanted))
+        let other = self.other(entry).bucket;
+        let first = (self.place_in(entry.bucket, wanted), entry.bucket);
+        let second = (self.place_in(other, wanted), other);
+        let (place, bucket) = std::hint::select_unpredictable(second.0 < first.0, second, first);
+        (place < SLOTS).then_some(bucket * SLOTS + place)
     }
 
+    #[inline]
     pub fn entry_in(&self, slot: u64) -> Option<Entry> {
         let fingerprint =
             self.array.words().window(self.bit(slot)) & (u64::MAX >> (64 - self.width));
@@ -180,7 +186,7 @@ impl Table {
     }
 
     /// Stores the entry, moving others aside if need be. On failure the table is as it was.
-    #[inline]
+    #[inline(always)]
     pub fn insert(&mut self, entry: Entry) -> bool {
         let stored = match self.find(entry, FREE) {
             Some(slot) => {
@@ -193,6 +199,7 @@ impl Table {
         stored
     }
 
+    #[inline(never)]
     fn insert_by_kicking(&mut self, mut held: Entry) -> bool {
         // Seeded by the entry, so that replay makes the same moves.
         let mut choice = held.bucket ^ held.fingerprint << 32;
@@ -207,9 +214,9 @@ impl Table {
             }
             for (slot, way) in (first..).zip(ways) {
                 if let Some(way) = way
-                    && let Some(free) = self.find_in(way.bucket, FREE)
+                    && let free @ ..SLOTS = self.place_in(way.bucket, FREE)
                 {
-                    self.store(free, way.fingerprint);
+                    self.store(way.bucket * SLOTS + free, way.fingerprint);
                     self.store(slot, held.fingerprint);
                     return true;
                 }
