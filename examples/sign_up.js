@@ -6,7 +6,8 @@
 const { Pool } = require("pg");
 const { createClient } = require("redis");
 
-const gate = createClient({ url: process.env.BLOOMGATE_URL });
+const gate = createClient({ url: process.env.BLOOMGATE_URL, disableOfflineQueue: true });
+gate.on("error", console.error);
 const pool = new Pool({ connectionString: process.env.DATABASE_URL });
 
 /** @param {string} name */
@@ -27,7 +28,9 @@ async function signUp(name) {
 
 /** @param {string} name */
 async function exists(name) {
-  if (Number(await gate.sendCommand(["BF.GUARD", "users", name])) === 0) return false;
+  // Without the guard, ask the database.
+  const answer = await gate.sendCommand(["BF.GUARD", "users", name]).catch(() => 1);
+  if (Number(answer) === 0) return false;
   const { rows } = await pool.query("SELECT 1 FROM users WHERE name = $1", [name]);
   return rows.length > 0;
 }

@@ -6,11 +6,12 @@ Needs BLOOMGATE_URL, and a DATABASE_URL with the table users (name text).
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 
 import psycopg
 import redis
 
-gate = redis.Redis.from_url(os.environ["BLOOMGATE_URL"])
+gate = redis.Redis.from_url(os.environ["BLOOMGATE_URL"], socket_timeout=5)
 call: Callable[..., object] = gate.execute_command
 db = psycopg.connect(os.environ["DATABASE_URL"], autocommit=True)
 
@@ -22,8 +23,9 @@ def sign_up(name: str) -> None:
 
 
 def exists(name: str) -> bool:
-    if call("BF.GUARD", "users", name) == 0:
-        return False
+    with suppress(redis.RedisError):  # Without the guard, ask the database.
+        if call("BF.GUARD", "users", name) == 0:
+            return False
     row = db.execute("SELECT 1 FROM users WHERE name = %s", [name]).fetchone()
     return row is not None
 

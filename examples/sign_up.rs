@@ -16,7 +16,8 @@ async fn sign_up(db: &mut Client, gate: &mut Connection, name: &str) -> Result<(
 }
 
 async fn exists(db: &Client, gate: &mut Connection, name: &str) -> Result<bool> {
-    let may_exist: bool = redis::cmd("BF.GUARD").arg("users").arg(name).query(gate)?;
+    // Without the guard, ask the database.
+    let may_exist = redis::cmd("BF.GUARD").arg("users").arg(name).query(gate).unwrap_or(true);
     Ok(may_exist && db.query_opt("SELECT 1 FROM users WHERE name = $1", &[&name]).await?.is_some())
 }
 

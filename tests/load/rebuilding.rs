@@ -41,6 +41,16 @@ fn a_file_or_a_pipe_sizes_the_filter_and_ends_with_one_line() {
 }
 
 #[test]
+fn a_filter_that_cannot_grow_keeps_its_room() {
+    for (options, capacity) in [("NONSCALING", 100_000), ("EXPANSION 2", 1_000)] {
+        let server = Server::start(&[]);
+        server.connect().run(&format!("BF.RESERVE users 0.01 100000 {options}")).assert_ok();
+        load_file(&server, "ada\n", &[]).succeeds();
+        assert_eq!(stat(&server, "capacity"), capacity, "{options}");
+    }
+}
+
+#[test]
 fn a_rebuild_resizes_and_keeps_the_error_rate_unless_told() {
     let (server, users) = loaded();
     let rate = || server.connect().run("BF.STATS users").field("error_rate").text();

@@ -18,6 +18,7 @@ fn the_way_a_table_was_saved_does_not_change_its_items() {
         "All users,,\nid,email,\n1,a@x,\n2,ë@x\n",
         "id,email\n1,a@x,\n2,ë@x,\n",
         "email\na@x\në@x\n",
+        "Users, by day\nid,email\n1,a@x\n2,ë@x\n",
         "note,email\n\"one,\n\"\"two\"\"\",a@x\nnote,email\n5\" nail,ë@x\n",
         "Email,email,contact\nno,a@x,email\nno,ë@x,email\n",
     ];
@@ -37,15 +38,37 @@ fn a_long_table_is_read_to_its_end() {
 
 #[test]
 fn a_padded_or_shielded_value_goes_in_with_every_spelling() {
-    let spellings = [" a ", "a", " \"b\"", "\"b\"", "b", "=\"007\"", "007", "12.0", "12"];
-    let table = b"id, email\n1, a \n2, \"b\"\n3,=\"007\"\n4,12.0\n";
+    let spellings = [
+        " a ",
+        "a",
+        " \"b\"",
+        "\"b\"",
+        "b",
+        "=\"007\"",
+        "007",
+        "12.0",
+        "12",
+        "-12345678901234567890.0",
+        "-12345678901234567890",
+    ];
+    let table = b"id, email\n1, a \n2, \"b\"\n3,=\"007\"\n4,12.0\n5,-12345678901234567890.0\n";
     assert_reads(&Server::start(&[]), table, &EMAIL, &spellings);
+}
+
+#[test]
+fn in_a_single_column_whatever_may_be_an_item_goes_in() {
+    let table = b"first\nemail\nada\nemail\n";
+    assert_reads(&Server::start(&[]), table, &EMAIL, &["first", "ada", "email"]);
 }
 
 #[test]
 fn a_table_whose_items_are_in_doubt_is_refused_with_the_line() {
     let server = Server::start(&[]);
-    let cases: [(&[u8], &str); 13] = [
+    let cases: [(&[u8], &str); 17] = [
+        (b"email\na\nb\nEmail; c\nd;e\n", "line 1 or line 4"),
+        (b"email\nemail,\nc\n", "line 1 or line 2"),
+        (b"address,channel\na,email\nb,email\n", "line 1 or line 2"),
+        (b"email,note\na,x\nb;y\n", "line 3 has 1 fields"),
         (b"id,mail\n1,a\n", "no header with a column named \"email\""),
         (b"email,email\na,b\n", "several columns"),
         (b"Sorted by,email\nemail,id\na,1\n", "line 1 or line 2"),
@@ -68,7 +91,9 @@ fn a_table_whose_items_are_in_doubt_is_refused_with_the_line() {
 #[test]
 fn flags_settle_what_a_table_leaves_open() {
     let server = Server::start(&[]);
-    let cases: [(&[u8], &[&str], &str); 4] = [
+    let long_title = "Title\n".repeat(120) + "id,email\n1,a\n";
+    let cases: [(&[u8], &[&str], &str); 5] = [
+        (long_title.as_bytes(), &["--header-line", "121"], "a"),
         (b"Sorted by,email\nemail,id\na,1\n", &["--header-line", "2"], "a"),
         (b"id:email\n1:a\n", &["--separator", ":"], "a"),
         (b"email\nSmith, John\n", &["--separator", "tab"], "Smith, John"),

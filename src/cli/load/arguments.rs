@@ -62,14 +62,14 @@ pub struct Arguments {
     pub(super) query: Option<String>,
     /// How long --postgres waits for open transactions before it gives up
     #[arg(long, value_name = "SECONDS", default_value = "300", value_parser = seconds)]
-    #[arg(help_heading = "Databases")]
+    #[arg(requires = "postgres", conflicts_with_all = ["file", "exec"], help_heading = "Databases")]
     pub(super) wait: Duration,
     /// Read the output of a shell command, and commit only if it exits with 0
     #[arg(long, value_name = "COMMAND", help_heading = "Databases")]
     pub(super) exec: Option<String>,
     /// How long --exec lets open transactions finish before it starts the command
     #[arg(long, value_name = "SECONDS", default_value = "2", value_parser = seconds)]
-    #[arg(help_heading = "Databases")]
+    #[arg(requires = "exec", conflicts_with_all = ["file", "postgres"], help_heading = "Databases")]
     pub(super) settle: Duration,
 
     #[command(flatten, next_help_heading = "Text")]

@@ -74,7 +74,13 @@ async fn rebuild(
         Some(_) => (source, None),
         None => interrupts.or(source.counted()).await?,
     };
-    let capacity = arguments.capacity.unwrap_or_else(|| default_capacity(count, old.as_ref()));
+    // A filter that cannot grow was given room for adds that the source does not have yet.
+    let least = match &old {
+        Some(old) if !interrupts.or(server.can_grow()).await? => old.capacity,
+        _ => 0,
+    };
+    let capacity =
+        arguments.capacity.unwrap_or_else(|| default_capacity(count, old.as_ref()).max(least));
 
     // Not interruptible: without the token, the rebuild could not be aborted.
     let (old, token) = server.begin(capacity, arguments.error).await?;

@@ -129,6 +129,13 @@ impl Server {
         Ok(server)
     }
 
+    /// The filter must exist.
+    pub async fn can_grow(&mut self) -> Result<bool> {
+        let filter = self.filter.clone();
+        let reply = self.call(&["BF.INFO", &filter, "EXPANSION"]).await?;
+        Ok(reply != Frame::Array(vec![Frame::Null]))
+    }
+
     pub async fn stats(&mut self) -> Result<Option<Stats>> {
         let filter = self.filter.clone();
         Stats::parse(self.call(&["BF.STATS", &filter]).await?)

@@ -5,11 +5,10 @@ use std::io::Read;
 use anyhow::{Result, ensure};
 use csv::ByteRecord;
 
-use super::header::{self, Header};
+use super::header::{self, Header, SEPARATORS};
 use super::rows::Rows;
 use super::{Format, damaged, find_damage};
 use crate::cli::load::batch::{Batcher, trim};
-use crate::resp::parse_integer;
 
 const HEAD_BYTES: u64 = 256 << 10;
 
@@ -19,11 +18,16 @@ pub fn read(mut text: impl Read, name: &str, format: &Format, batcher: &mut Batc
     let header = header::find(&head, name, format)?;
     let mut rows = Rows::new(head.as_slice().chain(text), header.separator, format);
     let (mut row, mut first_width) = (ByteRecord::new(), None);
+    let named_columns = header.names.iter().filter(|name| !trim(name).is_empty()).count();
     while let Some(line) = rows.next(&mut row)? {
         if find_damage(row.as_slice(), format).is_some() {
             return Err(damaged(line, format));
         }
-        if line <= header.line || row == header.names {
+        // With one column, a title or a second header cannot be told from an item.
+        if line < header.line && named_columns == 1 {
+            row.get(header.column).map_or(Ok(()), |value| batcher.add_spelling(value))?;
+        }
+        if line <= header.line || named_columns > 1 && row == header.names {
             continue;
         }
         ensure!(
@@ -55,7 +59,8 @@ pub fn read(mut text: impl Read, name: &str, format: &Format, batcher: &mut Batc
         }
         // A data frame turns a column of integers into floats as soon as one of them is missing.
         if let [digits @ .., b'.' | b',', b'0'] = trimmed
-            && parse_integer(digits).is_some()
+            && let unsigned @ [_, ..] = digits.strip_prefix(b"-").unwrap_or(digits)
+            && unsigned.iter().all(u8::is_ascii_digit)
         {
             batcher.add_spelling(digits)?;
         }
@@ -72,8 +77,10 @@ fn is_aligned(row: &ByteRecord, header: &Header, first_width: usize) -> bool {
         // A separator at the end of every row, rather than one inside a value.
         row.len() == first_width && is_blank_from(row, width)
     } else if row.len() < width {
-        // No missing field can shift the first column.
-        header.column == 0 || row.len() > header.column && is_blank_from(&header.names, row.len())
+        // No missing field can shift the first column, but another separator can join the rest to it.
+        let is_joined = row.len() == 1 && row[0].iter().any(|byte| SEPARATORS.contains(byte));
+        header.column == 0 && !is_joined
+            || row.len() > header.column && is_blank_from(&header.names, row.len())
     } else {
         first_width <= width
     }
