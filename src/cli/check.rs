@@ -24,46 +24,45 @@ pub fn run(Arguments { dir }: Arguments) -> Result<()> {
         dir.display()
     );
 
-    match &found.snapshot {
-        Some(snapshot) => {
-            println!("snapshot:  {} filters and {} strings", snapshot.filters, snapshot.strings)
-        }
-        None => println!("snapshot:  none"),
-    }
-    println!(
-        "log:       {} records after the snapshot, in {} segments",
-        found.records, found.segments
-    );
-    if let Some(cut) = found.cut.filter(|cut| cut.bytes > 0) {
-        println!(
+    let mut lines = vec![
+        found.snapshot.as_ref().map_or("snapshot:  none".into(), |snapshot| {
+            format!("snapshot:  {} filters and {} strings", snapshot.filters, snapshot.strings)
+        }),
+        format!(
+            "log:       {} records after the snapshot, in {} segments",
+            found.records, found.segments
+        ),
+    ];
+    lines.extend(found.cut.filter(|cut| cut.bytes > 0).map(|cut| {
+        format!(
             "torn tail: {} bytes from byte {} of {}, which a start will cut",
             cut.bytes,
             cut.offset,
             segment_name(cut.segment)
-        );
-    }
+        )
+    }));
     let (total, mut kinds) =
         (|counter| keyspace.totals.get(counter), BTreeMap::<_, (u64, u64)>::new());
     keyspace.for_each_filter(|_, _, stored| {
         let (filters, items) = kinds.entry(stored.filter().kind().name()).or_default();
         (*filters, *items) = (*filters + 1, items.saturating_add(stored.filter().summary().items));
     });
-    println!(
+    lines.push(format!(
         "data:      {} keys in {} bytes of memory",
         total(Counter::Keys),
         total(Counter::Bytes)
-    );
-    kinds.iter().for_each(|(kind, (filters, items))| {
-        println!("{:<10} {filters} filters with {items} items", format!("{kind}:"))
-    });
-    println!(
+    ));
+    lines.extend(kinds.iter().map(|(kind, (filters, items))| {
+        format!("{:<10} {filters} filters with {items} items", format!("{kind}:"))
+    }));
+    lines.push(format!(
         "guards:    {} ready, {} being rebuilt",
         total(Counter::ReadyFilters),
         total(Counter::RebuildingFilters)
-    );
-    match found.doubt {
-        Some(doubt) => println!("sound, but a start will end all readiness, since {doubt}"),
-        None => println!("sound, with every acknowledged change"),
-    }
-    Ok(())
+    ));
+    lines.push(match found.doubt {
+        Some(doubt) => format!("sound, but a start will end all readiness, since {doubt}"),
+        None => "sound, with every acknowledged change".into(),
+    });
+    super::print(&(lines.join("\n") + "\n"))
 }

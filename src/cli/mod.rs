@@ -6,6 +6,7 @@ mod numbers;
 mod serve;
 mod size;
 
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::error::ErrorKind;
@@ -37,6 +38,14 @@ enum Command {
     Size(size::Arguments),
     /// Verify and summarise a data directory without changing it
     Check(check::Arguments),
+}
+
+/// A reader that stops early, as `head` does, is no failure.
+fn print(text: &str) -> anyhow::Result<()> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
 }
 
 /// Runs the program with the process's arguments.

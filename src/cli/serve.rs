@@ -33,20 +33,18 @@ impl clap::FromArgMatches for Arguments {
 impl clap::Args for Arguments {
     fn augment_args(command: Command) -> Command {
         let flag = |setting: &'static Setting| {
-            let default = if setting.default.is_empty() {
-                String::new()
-            } else {
-                format!(" [default: {}]", setting.default)
+            let default = match setting.default {
+                "" => String::new(),
+                words if setting.is_list => format!(" [default: '{words}']"),
+                word => format!(" [default: {word}]"),
             };
             let flag = Arg::new(setting.name)
                 .long(setting.name)
                 .aliases(setting.aliases)
                 .help(format!("{}{default}", setting.help));
-            flag.value_name("VALUE")
-                .num_args(1..)
-                .allow_negative_numbers(true)
-                .action(ArgAction::Set)
-                .help_heading("Settings")
+            let flag =
+                if setting.is_list { flag.num_args(1..) } else { flag.allow_hyphen_values(true) };
+            flag.value_name("VALUE").action(ArgAction::Set).help_heading("Settings")
         };
         let file = Arg::new(FILE)
             .value_parser(value_parser!(PathBuf))

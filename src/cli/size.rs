@@ -1,7 +1,5 @@
 //! `bloomgate size`: what filters will take, from the code that sizes them in the server.
 
-use std::io::{ErrorKind, Write};
-
 use anyhow::{Result, bail};
 use clap::ArgGroup;
 use indicatif::{HumanBytes, HumanCount};
@@ -168,10 +166,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
         at_capacity(&rows),
         overloaded(&rows)
     );
-    match std::io::stdout().write_all(report.as_bytes()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
-    }
+    super::print(&report)
 }
 
 const NOTHING_FITS: &str =

@@ -1,5 +1,7 @@
 //! Saving, stopping, settings, and watching the server work.
 
+use std::fmt::Display;
+
 use super::context::{Context, Keyword, integer};
 use super::error::{Result, SYNTAX, echo, error, wrong_arity};
 use super::glob;
@@ -68,15 +70,15 @@ fn lastsave(ctx: &mut Context, _: Args) -> Result {
 }
 
 fn shutdown(ctx: &mut Context, args: Args) -> Result {
-    let mut save = None;
+    let (mut save, mut now) = (None, false);
     for word in args.from(1).iter() {
         match Keyword::of(word).name() {
             name @ (b"SAVE" | b"NOSAVE") if save.is_none() => save = Some(name == b"SAVE"),
-            b"NOW" => {}
+            b"NOW" => now = true,
             _ => return Err(SYNTAX),
         }
     }
-    ctx.session.interrupt = Some(Interrupt::Shutdown { save });
+    ctx.session.interrupt = Some(Interrupt::Shutdown { save, now });
     Ok(())
 }
 
@@ -101,61 +103,41 @@ fn config_set(ctx: &mut Context, args: Args) -> Result {
     if !args.len().is_multiple_of(2) {
         return Err(wrong_arity("config|set"));
     }
-    let change = |settings: &mut Settings| -> Result {
-        let mut rest = args.from(2);
-        while let Some((name, value)) = rest.take().zip(rest.take()) {
-            let setting = Setting::named(name).ok_or_else(|| {
-                format!(
-                    "ERR Unknown option or number of arguments for CONFIG SET - '{}'",
-                    echo(name)
-                )
-            })?;
-            let outcome = match str::from_utf8(value) {
-                _ if setting.mutability == Mutability::Fixed => {
-                    Err("can't set immutable config".into())
-                }
-                Ok(value) => (setting.set)(settings, value)
-                    .map_err(|expected| format!("argument {expected}")),
-                Err(_) => Err("argument must be UTF-8".into()),
-            };
-            outcome.map_err(|cause| {
-                format!(
-                    "ERR CONFIG SET failed (possibly related to argument '{}') - {cause}",
-                    setting.name
-                )
-            })?;
-        }
-        Ok(())
+    let failure = |name: &str, cause: &dyn Display| {
+        format!("ERR CONFIG SET failed (possibly related to argument '{name}') - {cause}")
     };
-    let (old, mut new) = (&ctx.session.settings, Settings::clone(&ctx.session.settings));
-    change(&mut new)?;
-    let names_log = args
-        .from(2)
-        .iter()
-        .step_by(2)
-        .any(|name| matches!(Keyword::of(name).name(), b"APPENDONLY" | b"APPENDFSYNC"));
-    let mut one_at_a_time = None;
-    if names_log && !(ctx.is_nested && (new.append_only, new.fsync) == (old.append_only, old.fsync))
-    {
-        if ctx.is_nested || ctx.gate.loading {
-            return Err(error(
-                "ERR appendonly and appendfsync cannot be changed inside a transaction or while loading",
-            ));
-        }
-        off_worker(|| {
-            one_at_a_time = Some(ctx.node.reconfiguring.lock());
-            let (current, mut wanted) =
-                (ctx.node.settings(), Settings::clone(&ctx.node.settings()));
-            change(&mut wanted)?;
-            ctx.node.storage.reconfigure(&wanted).map_err(|cause| {
-                let _ = ctx.node.storage.reconfigure(&current);
-                super::Error::from(format!(
-                    "ERR CONFIG SET failed (possibly related to argument 'appendonly') - {cause}"
-                ))
-            })
+    let (old, mut rest, mut changes) = (&ctx.session.settings, args.from(2), Vec::new());
+    let mut new = Settings::clone(old);
+    while let Some((name, value)) = rest.take().zip(rest.take()) {
+        let setting = Setting::named(name).ok_or_else(|| {
+            format!("ERR Unknown option or number of arguments for CONFIG SET - '{}'", echo(name))
         })?;
+        if setting.mutability == Mutability::Fixed {
+            return Err(failure(setting.name, &"can't set immutable config").into());
+        }
+        let value =
+            str::from_utf8(value).map_err(|_| failure(setting.name, &"argument must be UTF-8"))?;
+        (setting.set)(&mut new, value)
+            .map_err(|expected| failure(setting.name, &format_args!("argument {expected}")))?;
+        changes.push((setting, value));
     }
-    ctx.node.change_settings(|settings| drop(change(settings)));
+    // Applied afresh, since another client may have changed other settings meanwhile.
+    let change = |settings: &mut Settings| {
+        changes.iter().for_each(|(setting, value)| drop((setting.set)(settings, value)))
+    };
+    let names_log =
+        changes.iter().any(|(setting, _)| matches!(setting.name, "appendonly" | "appendfsync"));
+    let keeps_log = (new.append_only, new.fsync) == (old.append_only, old.fsync);
+    if !names_log || ctx.is_nested && keeps_log {
+        ctx.node.change_settings(change);
+    } else if ctx.is_nested || ctx.gate.loading {
+        return Err(error(
+            "ERR appendonly and appendfsync cannot be changed inside a transaction or while loading",
+        ));
+    } else {
+        off_worker(|| ctx.node.change_settings_and_log(change))
+            .map_err(|cause| failure("appendonly", &cause))?;
+    }
     ctx.reply.ok();
     Ok(())
 }

@@ -41,7 +41,7 @@ impl Gate {
             may_be_behind: node.may_be_behind(settings),
             disk_failing: node.storage.log.is_failing()
                 || failed_snapshot(node, settings).is_some(),
-            lacks_replicas: node.replicas.in_sync() < node.replicas.required(settings),
+            lacks_replicas: node.lacks_replicas(node.replicas.in_sync(), settings),
         }
     }
 

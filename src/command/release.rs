@@ -20,9 +20,11 @@ pub async fn release(session: &mut Session, reply: &mut Reply, held: &mut Vec<He
     let awaits_replicas = held.iter().any(|held| held.awaits == Awaits::LogAndReplicas);
     let refusal = if log.write_through(position).is_err() || log.settle(position).await.is_err() {
         Some((Awaits::Log, disk_failure(log.failure())))
-    } else if awaits_replicas && node.replicas.must_wait(&session.settings) {
+    } else if awaits_replicas
+        && (node.replicas.any_to_wait_for() || node.replicas_required(&session.settings) > 0)
+    {
         let confirmed = node.replicas.confirmed(position).await;
-        (confirmed < node.replicas.required(&node.settings()))
+        node.lacks_replicas(confirmed, &node.settings())
             .then_some((Awaits::LogAndReplicas, NO_REPLICAS))
     } else {
         None

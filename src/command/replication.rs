@@ -32,8 +32,10 @@ fn replicaof(ctx: &mut Context, args: Args) -> Result {
     let primary = match (Keyword::of(args.at(1)).name(), Keyword::of(args.at(2)).name()) {
         (b"NO", b"ONE") => None,
         _ => Some(
-            Address::parse(&format!("{} {}", echo(args.at(1)), echo(args.at(2))))
-                .map_err(|_| "ERR Invalid master host or port")?,
+            str::from_utf8(&[args.at(1), args.at(2)].join(&b' '))
+                .ok()
+                .and_then(|text| Address::parse(text).ok())
+                .ok_or("ERR Invalid master host or port")?,
         ),
     };
     if primary.is_some() && primary == ctx.node.role.primary() {

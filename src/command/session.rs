@@ -24,6 +24,7 @@ pub enum Interrupt {
     },
     Shutdown {
         save: Option<bool>,
+        now: bool,
     },
     /// Turns the connection into a replica's link.
     Replicate {

@@ -6,7 +6,7 @@ use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use parking_lot::Mutex;
 
 use super::{SETTINGS, Setting, Settings};
@@ -16,8 +16,8 @@ use crate::resp::{quote, split_words};
 const IGNORED: &str = include_str!("ignored.txt");
 /// Ignoring these would let in clients or commands that the file shuts out.
 const RESTRICTING: [&str; 3] = ["user", "aclfile", "rename-command"];
-/// Each line of these adds to the earlier ones.
-const CUMULATIVE: [&str; 2] = ["save", "client-output-buffer-limit"];
+/// Each of its lines adds to the earlier ones.
+const CUMULATIVE: &str = "save";
 const MAX_INCLUDE_DEPTH: usize = 16;
 
 /// What a file says.
@@ -31,18 +31,23 @@ pub struct ConfigFile {
     password_hash: Option<String>,
 }
 
-/// The setting's name in lower case and its value, unless the line is blank or a comment.
-fn parse_line(line: &str) -> Result<Option<(String, String)>> {
-    let line = line.trim_start_matches('\u{feff}').trim();
-    if line.is_empty() || line.starts_with('#') {
+/// Bytes, since a comment may be in any encoding.
+fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    text.split_inclusive(|&byte| byte == b'\n').map(<[u8]>::trim_ascii_end)
+}
+
+/// The setting's name in lower case and the words after it, unless the line is blank or a comment.
+fn parse_line(line: &[u8]) -> Result<Option<(String, Vec<String>)>> {
+    let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii();
+    if line.is_empty() || line.starts_with(b"#") {
         return Ok(None);
     }
-    let words = split_words(line.as_bytes()).context("the quotes do not balance")?;
-    let value = String::from_utf8(words[1..].join(&b' ')).context("the value is not UTF-8")?;
-    if words.len() == 1 {
-        bail!("a setting needs a value; write \"\" for an empty one");
-    }
-    Ok(Some((String::from_utf8_lossy(&words[0]).to_lowercase(), value)))
+    let words = split_words(line).context("the quotes do not balance")?.into_iter();
+    let words: Vec<_> =
+        words.map(String::from_utf8).collect::<Result<_, _>>().ok().context("it is not UTF-8")?;
+    let [name, values @ ..] = &words[..] else { return Ok(None) };
+    ensure!(!values.is_empty(), "a setting needs a value; write \"\" for an empty one");
+    Ok(Some((name.to_lowercase(), values.into())))
 }
 
 /// The password rule of the `user` line that Redis's own `CONFIG REWRITE` adds, if this is that line.
@@ -75,21 +80,26 @@ impl ConfigFile {
     }
 
     fn include(&mut self, path: &Path, depth: usize) -> Result<()> {
-        let text =
-            fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-        for (number, line) in (1..).zip(text.lines()) {
+        let text = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+        for (number, line) in (1..).zip(lines(&text)) {
             self.take_line(line, depth)
                 .with_context(|| format!("{}, line {number}", path.display()))?;
         }
         Ok(())
     }
 
-    fn take_line(&mut self, line: &str, depth: usize) -> Result<()> {
-        let Some((name, mut value)) = parse_line(line)? else { return Ok(()) };
+    fn take_line(&mut self, line: &[u8], depth: usize) -> Result<()> {
+        let Some((name, words)) = parse_line(line)? else { return Ok(()) };
+        let mut value = words.join(" ");
         match Setting::named(name.as_bytes()) {
+            Some(setting) if words.len() > 1 && !setting.is_list => {
+                bail!(
+                    "{name} takes one word; quote a value with spaces, and give a comment its own line"
+                )
+            }
             Some(setting) => {
                 if !self.seen.insert(setting.name)
-                    && CUMULATIVE.contains(&setting.name)
+                    && setting.name == CUMULATIVE
                     && !value.is_empty()
                 {
                     value = format!("{} {value}", (setting.get)(&self.settings));
@@ -112,6 +122,11 @@ impl ConfigFile {
                     "{name} is not supported, and ignoring it would weaken access; remove it and use requirepass or TLS client certificates"
                 )
             }
+            None if name == "loadmodule" && words.len() > 1 && words[0].contains("bloom") => {
+                bail!(
+                    "RedisBloom's arguments would be ignored; give them as settings, such as bf-error-rate and bf-initial-size"
+                )
+            }
             None if IGNORED.lines().any(|known| known == name) => drop(self.ignored.insert(name)),
             None => bail!("there is no setting called {}", quote(name.as_bytes())),
         }
@@ -127,27 +142,27 @@ pub fn rewrite(path: &Path, settings: impl FnOnce() -> Arc<Settings>) -> Result<
     let stated = ConfigFile::read(path)?.settings;
     let changed: Vec<_> = SETTINGS
         .iter()
-        .filter(|setting| (setting.get)(&stated) != (setting.get)(settings))
+        .filter(|setting| (setting.spell)(&stated) != (setting.spell)(settings))
         .collect();
-    let mut text = String::new();
-    for line in fs::read_to_string(path)?.lines() {
+    let mut text = Vec::new();
+    for line in lines(&fs::read(path)?) {
         let name = parse_line(line)?.map(|(name, _)| name).unwrap_or_default();
         // A `user` line that was accepted only repeats requirepass, and would contradict a new one.
         if name != "user" && !changed.iter().any(|setting| setting.names().any(|own| own == name)) {
-            text.extend([line, "\n"]);
+            text.extend([line, b"\n"].concat());
         }
     }
     for setting in changed {
-        if CUMULATIVE.contains(&setting.name) {
-            text += &format!("{} \"\"\n", setting.name);
+        if setting.name == CUMULATIVE {
+            writeln!(text, "{} \"\"", setting.name)?;
         }
-        text += &format!("{} {}\n", setting.name, quote((setting.get)(settings).as_bytes()));
+        writeln!(text, "{} {}", setting.name, quote((setting.spell)(settings).as_bytes()))?;
     }
 
     let mut file =
         tempfile::NamedTempFile::new_in(path.parent().context("the file has no directory")?)?;
     file.as_file().set_permissions(fs::metadata(path)?.permissions())?;
-    file.write_all(text.as_bytes())?;
+    file.write_all(&text)?;
     file.as_file().sync_all()?;
     file.persist(path)?;
     Ok(fs::File::open(path.with_file_name("."))?.sync_all()?)

@@ -19,7 +19,11 @@ pub struct Setting {
     pub help: &'static str,
     pub default: &'static str,
     pub mutability: Mutability,
+    /// Whether its value may be given as several words.
+    pub is_list: bool,
     pub get: fn(&Settings) -> String,
+    /// As `get`, but a share of the machine stays a share.
+    spell: fn(&Settings) -> String,
     /// The error says what was expected and never repeats the value, which may be a password.
     pub set: fn(&mut Settings, &str) -> Result<(), String>,
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::values::*;
-use super::{Mutability, Setting};
+use super::{Mutability, Setting, tls};
 
 macro_rules! settings {
     ($(
@@ -29,8 +29,10 @@ macro_rules! settings {
             default: $default,
             mutability: Mutability::$mutability,
             get: |settings| settings.$field.render(),
+            spell: |settings| settings.$field.spell(),
+            is_list: <$type>::IS_LIST,
             set: |settings, text| {
-                let value = <$type>::parse(text)?;
+                let value = settings.$field.updated(text)?;
                 $(($check as fn(&$type) -> Result<(), String>)(&value)?;)?
                 settings.$field = value;
                 Ok(())
@@ -47,20 +49,9 @@ fn rate_from(least: f64, rate: f64) -> Result<(), String> {
     }
 }
 
-fn tls_versions(text: &str) -> Result<(), String> {
-    let known = |version: &str| {
-        ["TLSv1.2", "TLSv1.3"].iter().any(|name| name.eq_ignore_ascii_case(version))
-    };
-    if text.split_whitespace().any(known) {
-        Ok(())
-    } else {
-        Err("must include TLSv1.2 or TLSv1.3".into())
-    }
-}
-
 settings! {
     /// Addresses to listen on. `*` is all of them; one that starts with `-` may be missing.
-    Fixed "bind" => bind: String = "127.0.0.1 -::1";
+    Fixed "bind" => bind: Words = "127.0.0.1 -::1";
     /// The TCP port, or 0 for none.
     Fixed "port" => port: u16 = "6379";
     /// The path of a Unix socket to listen on.
@@ -85,7 +76,7 @@ settings! {
     /// Whether TLS clients must show a certificate: yes, optional or no.
     Fixed "tls-auth-clients" => tls_auth_clients: ClientCertificates = "yes";
     /// The TLS versions to accept.
-    Fixed "tls-protocols" => tls_protocols: String = "TLSv1.2 TLSv1.3", |text| tls_versions(text);
+    Fixed "tls-protocols" => tls_protocols: Words = "TLSv1.2 TLSv1.3", |names| tls::versions(names).map(drop);
     /// Whether a replica reaches its primary through TLS.
     Fixed "tls-replication" => tls_replication: bool = "no";
 
@@ -124,8 +115,8 @@ settings! {
     Fixed "appendfilename" => redis_log_file: PathBuf = "appendonly.aof";
     /// When importing from or following Redis, leave out what Bloomgate has no type for.
     Live "skip-unsupported-keys" => skip_unsupported: bool = "no";
-    /// The number of databases, which cannot be changed.
-    Fixed "databases" => databases: u8 = "16", |count| within(count, 16..=16);
+    /// Only reported: there are always 16.
+    Fixed "databases" => databases: u8 = "16", |count| within(count, 1..=16);
 
     /// The most memory for data: a size, a share of the machine or cgroup, or 0 for no limit.
     Live "maxmemory" => max_memory: MemoryLimit = "80%";

@@ -8,8 +8,9 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::version::{TLS12, TLS13};
-use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use rustls::{ClientConfig, RootCertStore, ServerConfig, SupportedProtocolVersion};
 
+use super::values::Words;
 use super::{ClientCertificates, Settings};
 
 /// rustls frowns on `ring` for lacking post-quantum key exchange, but it builds with only a C compiler.
@@ -32,7 +33,7 @@ fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>> {
 }
 
 /// The authorities in the file or, without one, the system's.
-pub fn roots(authorities: Option<&Path>) -> Result<RootCertStore> {
+fn roots(authorities: Option<&Path>) -> Result<RootCertStore> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(
         authorities
@@ -41,15 +42,18 @@ pub fn roots(authorities: Option<&Path>) -> Result<RootCertStore> {
     Ok(roots)
 }
 
+/// Older versions that Redis knows are passed over.
+pub(super) fn versions(names: &Words) -> Result<Vec<&'static SupportedProtocolVersion>, String> {
+    let is_named = |name: &str| names.0.iter().any(|given| given.eq_ignore_ascii_case(name));
+    let known = [("TLSv1.2", &TLS12), ("TLSv1.3", &TLS13)].into_iter();
+    let versions: Vec<_> = known.filter(|(name, _)| is_named(name)).map(|(_, one)| one).collect();
+    if versions.is_empty() { Err("must include TLSv1.2 or TLSv1.3".into()) } else { Ok(versions) }
+}
+
 pub fn server_config(settings: &Settings) -> Result<Arc<ServerConfig>> {
     let (certificate, key) =
         identity(settings).context("tls-port needs tls-cert-file and tls-key-file")?;
-    let protocols = settings.tls_protocols.to_lowercase();
-    let versions: Vec<_> = [("tlsv1.2", &TLS12), ("tlsv1.3", &TLS13)]
-        .into_iter()
-        .filter(|(name, _)| protocols.contains(name))
-        .map(|(_, version)| version)
-        .collect();
+    let versions = versions(&settings.tls_protocols).map_err(anyhow::Error::msg)?;
     let verifier = match settings.tls_auth_clients {
         ClientCertificates::Ignored => WebPkiClientVerifier::no_client_auth(),
         demand => {

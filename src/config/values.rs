@@ -4,10 +4,24 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 pub trait Value: Sized {
+    /// Whether it may be given as several words, which are then joined with spaces.
+    const IS_LIST: bool = false;
+
     /// The error says what was expected.
     fn parse(text: &str) -> Result<Self, String>;
 
+    /// For a type of which a text may give only a part.
+    fn updated(&self, text: &str) -> Result<Self, String> {
+        Self::parse(text)
+    }
+
+    /// For `CONFIG GET`.
     fn render(&self) -> String;
+
+    /// For the configuration file.
+    fn spell(&self) -> String {
+        self.render()
+    }
 }
 
 pub fn within<T: PartialOrd + std::fmt::Display>(
@@ -55,8 +69,25 @@ impl Value for PathBuf {
     }
 }
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Words(pub Vec<String>);
+
+impl Value for Words {
+    const IS_LIST: bool = true;
+
+    fn parse(text: &str) -> Result<Self, String> {
+        Ok(Self(text.split_whitespace().map(String::from).collect()))
+    }
+
+    fn render(&self) -> String {
+        self.0.join(" ")
+    }
+}
+
 /// Unset is the empty string.
 impl<T: Value> Value for Option<T> {
+    const IS_LIST: bool = T::IS_LIST;
+
     fn parse(text: &str) -> Result<Self, String> {
         (!text.is_empty()).then(|| T::parse(text)).transpose()
     }
@@ -151,24 +182,33 @@ impl Value for Bytes {
 
 /// A size, or a share of the memory that the machine or the cgroup has. 0 is no limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct MemoryLimit(usize);
+pub struct MemoryLimit {
+    bytes: usize,
+    percent: Option<u8>,
+}
 
 impl MemoryLimit {
     pub fn bytes(self) -> usize {
-        if self.0 == 0 { usize::MAX } else { self.0 }
+        if self.bytes == 0 { usize::MAX } else { self.bytes }
     }
 }
 
 impl Value for MemoryLimit {
     fn parse(text: &str) -> Result<Self, String> {
-        let Some(percent) = text.strip_suffix('%') else { return Ok(Self(Bytes::parse(text)?.0)) };
+        let Some(percent) = text.strip_suffix('%') else {
+            return Ok(Self { bytes: Bytes::parse(text)?.0, percent: None });
+        };
         let percent = u8::parse(percent)?;
         within(&percent, 1..=100)?;
-        Ok(Self(available_memory() / 100 * usize::from(percent)))
+        Ok(Self { bytes: available_memory() / 100 * usize::from(percent), percent: Some(percent) })
     }
 
     fn render(&self) -> String {
-        self.0.to_string()
+        self.bytes.to_string()
+    }
+
+    fn spell(&self) -> String {
+        self.percent.map_or_else(|| self.render(), |percent| format!("{percent}%"))
     }
 }
 
@@ -212,6 +252,8 @@ impl Value for Mode {
 pub struct SaveSchedule(pub Vec<(u64, u64)>);
 
 impl Value for SaveSchedule {
+    const IS_LIST: bool = true;
+
     fn parse(text: &str) -> Result<Self, String> {
         let numbers: Result<Vec<u64>, _> = text.split_whitespace().map(str::parse).collect();
         match numbers.as_deref().map(<[u64]>::as_chunks) {
@@ -239,6 +281,8 @@ pub struct Address {
 }
 
 impl Value for Address {
+    const IS_LIST: bool = true;
+
     fn parse(text: &str) -> Result<Self, String> {
         match text.split_whitespace().collect::<Vec<_>>()[..] {
             [host, port] if host.bytes().all(|byte| byte.is_ascii_graphic()) => {
@@ -284,24 +328,32 @@ pub struct OutputLimits {
     pub pubsub: usize,
 }
 
+impl OutputLimits {
+    fn classes(&mut self) -> [&mut usize; 3] {
+        [&mut self.normal, &mut self.replica, &mut self.pubsub]
+    }
+}
+
 impl Value for OutputLimits {
+    const IS_LIST: bool = true;
+
     fn parse(text: &str) -> Result<Self, String> {
-        const DEFAULT: OutputLimits =
-            OutputLimits { normal: 1 << 30, replica: 256 << 20, pubsub: 32 << 20 };
-        let (mut limits, words) = (DEFAULT, text.split_whitespace().collect::<Vec<_>>());
+        Self { normal: 0, replica: 0, pubsub: 0 }.updated(text)
+    }
+
+    fn updated(&self, text: &str) -> Result<Self, String> {
+        let (mut limits, words) = (*self, text.split_whitespace().collect::<Vec<_>>());
         let (classes, []) = words.as_chunks() else {
             return Err("must be groups of a class, a hard limit, a soft limit and seconds".into());
         };
         for &[class, hard, _, _] in classes {
-            let (limit, default) =
-                match choose(class, &[("normal", 0), ("replica", 1), ("slave", 1), ("pubsub", 2)])?
-                {
-                    0 => (&mut limits.normal, DEFAULT.normal),
-                    1 => (&mut limits.replica, DEFAULT.replica),
-                    _ => (&mut limits.pubsub, DEFAULT.pubsub),
-                };
-            // Redis's 0 is no limit, and a client must cost bounded memory.
-            *limit = Some(Bytes::parse(hard)?.0).filter(|&bytes| bytes > 0).unwrap_or(default);
+            let class =
+                choose(class, &[("normal", 0), ("replica", 1), ("slave", 1), ("pubsub", 2)])?;
+            *limits.classes()[class] = match Bytes::parse(hard)?.0 {
+                // Redis's 0 is no limit, and a client must cost bounded memory.
+                0 => *super::Settings::default().output_limits.classes()[class],
+                bytes => bytes,
+            };
         }
         Ok(limits)
     }

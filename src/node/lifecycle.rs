@@ -104,7 +104,8 @@ impl Node {
 
     /// Lets running commands finish, and saves as told or else as the `save` setting implies.
     /// If that would lose data, the server goes on serving and the error says why.
-    pub async fn shut_down(&self, save: Option<bool>) -> std::io::Result<()> {
+    /// With `now`, it does not wait for the replicas.
+    pub async fn shut_down(&self, save: Option<bool>, now: bool) -> std::io::Result<()> {
         // A load that is cut short leaves the directory as usable as it was.
         if self.change_phase(Phase::Loading, Phase::Stopped)
             || !self.change_phase(Phase::Serving, Phase::Stopping)
@@ -115,11 +116,12 @@ impl Node {
         self.quiesce().await;
         let _ = self.storage.log.write_all();
         let caught_up = self.replicas.reached(self.keyspace.journal.end(), self.replicas.in_sync());
-        let _ = tokio::time::timeout(REPLICA_WAIT, caught_up).await;
+        let _ =
+            tokio::time::timeout(if now { Duration::ZERO } else { REPLICA_WAIT }, caught_up).await;
         let outcome = off_worker(|| {
             let serial = self.role.orders.borrow().serial;
             let _no_more_changes = self.role.hold(serial);
-            self.storage.close(save.unwrap_or(!self.settings().save.0.is_empty()))
+            self.storage.close(save, &self.settings())
         });
         if let Err(error) = &outcome {
             log::error!(

@@ -2,6 +2,7 @@
 
 mod channels;
 mod clients;
+mod fence;
 mod lifecycle;
 pub mod process;
 mod replicas;
@@ -23,7 +24,7 @@ pub use channels::Subscribers;
 pub use clients::{Client, ClientKind, Profile};
 pub use lifecycle::Phase;
 pub use replicas::Replica;
-pub use role::{History, LinkState, Orders};
+pub use role::LinkState;
 pub use scripts::{LongScript, Sha};
 pub use slowlog::SlowCommand;
 pub use stats::{CommandStat, MAX_COMMANDS, Shard, Stat, Tally};
@@ -38,7 +39,7 @@ pub struct Node {
     settings: RwLock<Arc<Settings>>,
     settings_version: AtomicU64,
     /// Held while the log is brought in line with changed settings.
-    pub reconfiguring: Mutex<()>,
+    reconfiguring: Mutex<()>,
     pub config_file: Option<PathBuf>,
     pub run_id: String,
     pub started: Instant,
@@ -46,6 +47,7 @@ pub struct Node {
     pub startup_memory: usize,
     lifecycle: lifecycle::Lifecycle,
     pub role: role::Role,
+    fencing: fence::Fencing,
     pub replicas: replicas::Replicas,
     pub clients: clients::Clients,
     pub channels: Subscribers,
@@ -82,6 +84,7 @@ impl Node {
             started: Instant::now(),
             startup_memory: process::resident_bytes(),
             lifecycle: Default::default(),
+            fencing: Default::default(),
             replicas: Default::default(),
             clients: Default::default(),
             channels: Default::default(),
@@ -117,6 +120,19 @@ impl Node {
         self.storage.log.backlog.set_sizes(settings.backlog_size.0, settings.output_limits.replica);
         log::set_max_level(settings.log_level.filter());
         self.settings_version.fetch_add(1, Ordering::Release);
+    }
+
+    /// For a change that may concern the log. If the log cannot follow, nothing changes. It blocks.
+    pub fn change_settings_and_log(&self, change: impl Fn(&mut Settings)) -> std::io::Result<()> {
+        let _one_at_a_time = self.reconfiguring.lock();
+        let current = self.settings();
+        let mut wanted = Settings::clone(&current);
+        change(&mut wanted);
+        self.storage
+            .reconfigure(&wanted)
+            .inspect_err(|_| drop(self.storage.reconfigure(&current)))?;
+        self.change_settings(change);
+        Ok(())
     }
 
     /// The program itself, the data, the clients' large buffers and the replicas' backlog.

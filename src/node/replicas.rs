@@ -5,13 +5,11 @@
 //! lease from when it asked and the primary from when it granted, so the replica's ends first.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering, fence};
+use std::sync::atomic::{AtomicUsize, Ordering, fence};
 use std::time::Instant;
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
-
-use crate::config::{RequiredReplicas, Settings};
 
 #[derive(Clone, Debug)]
 pub struct Replica {
@@ -31,27 +29,25 @@ pub struct Replicas {
     by_client: Mutex<BTreeMap<u64, Replica>>,
     changed: watch::Sender<()>,
     in_sync: AtomicUsize,
-    /// A replica has been in sync, so one may have been promoted without our knowing.
-    pub(super) fenced: AtomicBool,
-    /// One has said that it was.
-    pub(super) superseded: AtomicBool,
-    /// This process began fenced, so leases of the one before it may be running.
-    pub(super) began_fenced: AtomicBool,
 }
 
 impl Replicas {
     /// Changes the replicas, by client id, and wakes whoever waits for them.
-    pub fn update<T>(&self, change: impl FnOnce(&mut BTreeMap<u64, Replica>) -> T) -> T {
+    pub fn update<T>(&self, change: impl FnOnce(&mut BTreeMap<u64, Replica>) -> T) {
         let mut replicas = self.by_client.lock();
-        let outcome = change(&mut replicas);
+        change(&mut replicas);
         self.in_sync
             .store(replicas.values().filter(|replica| replica.in_sync).count(), Ordering::Relaxed);
         drop(replicas);
-        // Pairs with the fence in `must_wait`: either a write sees that a replica has joined, or
+        // Pairs with the fence in `any_to_wait_for`: either a write sees that a replica has joined, or
         // the position that the replica must reach for its lease includes that write.
         fence(Ordering::SeqCst);
         self.changed.send_replace(());
-        outcome
+    }
+
+    /// Whether any but this one is connected or holds a lease.
+    pub fn has_other_than(&self, id: u64) -> bool {
+        self.by_client.lock().keys().any(|&other| other != id)
     }
 
     pub fn connected(&self) -> Vec<Replica> {
@@ -63,28 +59,11 @@ impl Replicas {
         self.in_sync.load(Ordering::Relaxed)
     }
 
-    #[inline]
-    pub fn is_fenced(&self) -> bool {
-        self.fenced.load(Ordering::Relaxed)
-    }
-
-    /// How many must be in sync for a filter write.
-    #[inline]
-    pub fn required(&self, settings: &Settings) -> usize {
-        match settings.required_replicas {
-            _ if !settings.replica_ack => 0,
-            RequiredReplicas::Exactly(0) => 0,
-            _ if self.superseded.load(Ordering::Relaxed) => u16::MAX.into(),
-            RequiredReplicas::Auto => self.is_fenced().into(),
-            RequiredReplicas::Exactly(count) => count as usize,
-        }
-    }
-
     /// Call it after a write has joined the change stream.
     #[inline]
-    pub fn must_wait(&self, settings: &Settings) -> bool {
+    pub fn any_to_wait_for(&self) -> bool {
         fence(Ordering::SeqCst);
-        self.in_sync() > 0 || self.required(settings) > 0
+        self.in_sync() > 0
     }
 
     /// Waits until all in sync have applied the stream up to `position`, and returns how many they are.

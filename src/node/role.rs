@@ -9,6 +9,7 @@ use tokio::sync::watch;
 use super::{ClientKind, Node, random_id};
 use crate::config::{Address, Settings};
 use crate::keyspace::off_worker;
+use crate::persist::{Fence, ReplicationState};
 
 const ROLE_CHANGE_WAIT: Duration = Duration::from_secs(5);
 
@@ -40,7 +41,7 @@ pub enum LinkState {
 
 /// A replica's link to its primary.
 #[derive(Clone, Debug, Default)]
-pub struct Link {
+pub struct LinkStatus {
     pub state: LinkState,
     /// Our data came from a primary, so promoting us is no disaster.
     pub has_synced: bool,
@@ -61,7 +62,7 @@ pub struct Role {
     lease_until: AtomicU64,
     /// Held while changes are made that no client asked for: a primary's, or expiry and eviction.
     changing: Mutex<()>,
-    pub link: Mutex<Link>,
+    pub link: Mutex<LinkStatus>,
     pub history: Mutex<History>,
 }
 
@@ -119,12 +120,17 @@ impl Node {
         // A replica's data under a primary's role: the real primary may be serving still.
         let is_stray = kept.follows && !is_replica;
         self.role.link.lock().has_synced = kept.follows && kept.id.is_some();
-        self.replicas.fenced.store(kept.fenced || is_stray, Ordering::Relaxed);
-        self.replicas.began_fenced.store(kept.fenced, Ordering::Relaxed);
+        let fence = kept.fence.max(if is_stray { Fence::Raised } else { Fence::Open });
+        self.fencing.resume(kept.fence, fence);
+        if is_stray {
+            log::warn!(
+                "this is a replica's data, so filter writes are refused until REPLICAOF NO ONE"
+            );
+        }
         let id = kept.id.filter(|_| !is_stray).unwrap_or_else(random_id);
         self.role.history.lock().id.clone_from(&id);
         self.storage.update_replication(|state| {
-            (state.id, state.fenced) = (Some(id), kept.fenced || is_stray);
+            (state.id, state.fence) = (Some(id), fence);
             state.follows = self.role.link.lock().has_synced && is_replica;
         })
     }
@@ -138,6 +144,14 @@ impl Node {
         Ok(())
     }
 
+    /// Our data may no longer be that of any position, so only a full sync will do.
+    pub fn leave_history(&self) {
+        self.role.history.lock().id = random_id();
+        self.role.link.lock().has_synced = false;
+        // A disk that refuses this has also refused whatever the old id would be wrong about.
+        let _ = off_worker(|| self.storage.update_replication(|state| state.id = None));
+    }
+
     /// Whether this is a replica that may lack an acknowledged add.
     #[inline]
     pub fn is_out_of_sync(&self, settings: &Settings) -> bool {
@@ -149,26 +163,11 @@ impl Node {
     #[inline]
     pub fn may_be_behind(&self, settings: &Settings) -> bool {
         let may_be_replaced =
-            self.replicas.is_fenced() && self.replicas.in_sync() < self.replicas.required(settings);
+            self.fence() != Fence::Open && self.lacks_replicas(self.replicas.in_sync(), settings);
         if self.role.is_replica() { self.is_out_of_sync(settings) } else { may_be_replaced }
     }
 
-    /// A grant lets writes through, and those would not wait for an earlier process's leases.
-    pub fn may_grant_leases(&self) -> bool {
-        let longest_lease =
-            Duration::from_millis(self.settings().replica_ack_timeout.into()).mul_f32(1.1);
-        let may_overlap = self.replicas.began_fenced.load(Ordering::Relaxed)
-            && self.started.elapsed() < longest_lease;
-        !may_overlap && !self.replicas.superseded.load(Ordering::Relaxed)
-    }
-
-    /// A replica has been promoted. The others lose their links, and with them their leases.
-    pub fn step_down(&self) {
-        self.replicas.superseded.store(true, Ordering::SeqCst);
-        self.close_replica_links();
-    }
-
-    fn close_replica_links(&self) {
+    pub(super) fn close_replica_links(&self) {
         let clients = self.clients.all();
         clients
             .iter()
@@ -176,11 +175,22 @@ impl Node {
             .for_each(|client| client.kill());
     }
 
-    pub fn set_fenced(&self, fenced: bool) -> std::io::Result<()> {
-        if self.replicas.is_fenced() != fenced {
-            off_worker(|| self.storage.update_replication(|state| state.fenced = fenced))?;
-            self.replicas.fenced.store(fenced, Ordering::Relaxed);
+    /// For a promotion: from here on the stream is our own.
+    fn begin_history(&self) -> std::io::Result<()> {
+        let (id, was_in_sync) = (random_id(), self.role.link.lock().was_in_sync);
+        let record = |state: &mut ReplicationState| {
+            (state.id, state.follows) = (Some(id.clone()), false);
+        };
+        if was_in_sync {
+            self.storage.update_replication(record)?;
+        } else {
+            let doubt = "this replica was not in sync when it was promoted";
+            self.storage.update_replication_in_doubt(doubt, record)?;
         }
+        let mut history = self.role.history.lock();
+        let previous = std::mem::replace(&mut history.id, id);
+        // Out of sync, our bits may also be ahead of our position, as a full sync leaves them.
+        history.previous = was_in_sync.then(|| (previous, self.keyspace.journal.end()));
         Ok(())
     }
 
@@ -193,24 +203,11 @@ impl Node {
             .ok_or("the server is busy applying its primary's data; try again")?;
         let cannot_record = |error| format!("the role cannot be recorded: {error}");
         if primary.is_none() {
-            self.set_fenced(false).map_err(cannot_record)?;
-            self.replicas.superseded.store(false, Ordering::SeqCst);
+            self.move_fence(self.fence(), Fence::Open).map_err(cannot_record)?;
             if !self.role.is_replica() {
                 return Ok(());
             }
-            let id = random_id();
-            self.storage
-                .update_replication(|state| (state.id, state.follows) = (Some(id.clone()), false))
-                .map_err(cannot_record)?;
-            // Short of that, our bits may also be ahead of our position, as a full sync leaves them.
-            let was_in_sync = self.role.link.lock().was_in_sync;
-            let previous = std::mem::replace(&mut self.role.history.lock().id, id);
-            self.role.history.lock().previous =
-                was_in_sync.then(|| (previous, self.keyspace.journal.end()));
-            if !was_in_sync {
-                self.storage.distrust_filters("this replica was not in sync when it was promoted");
-                let _ = self.storage.log.write_all();
-            }
+            self.begin_history().map_err(cannot_record)?;
         }
         match &primary {
             Some(Address { host, port }) => log::info!("following {host}:{port}"),
@@ -219,10 +216,14 @@ impl Node {
         self.set_lease(0);
         {
             let mut link = self.role.link.lock();
-            let has_synced =
-                link.has_synced || !self.role.is_replica() && self.keyspace.journal.end() > 0;
-            *link =
-                Link { has_synced, down_since: has_synced.then(Instant::now), ..Link::default() };
+            // A primary that has had replicas is taken to be giving way to one of them.
+            let has_led = self.fence() != Fence::Open || self.storage.log.backlog.range().is_some();
+            let has_synced = if self.role.is_replica() { link.has_synced } else { has_led };
+            *link = LinkStatus {
+                has_synced,
+                down_since: has_synced.then(Instant::now),
+                ..LinkStatus::default()
+            };
         }
         self.role.is_replica.store(primary.is_some(), Ordering::SeqCst);
         self.change_settings(|settings| settings.replica_of.clone_from(&primary));

@@ -5,13 +5,13 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 
-use super::rdb::{self, Contents};
+use super::rdb;
 use super::recovery::load_snapshot;
 use crate::config::Settings;
 use crate::keyspace::Keyspace;
 
 /// Checks an RDB file without loading it, and fails if loading it would leave something out unasked.
-pub fn vet(file: &File, path: &Path, settings: &Settings) -> Result<Contents> {
+pub fn vet(file: &File, path: &Path, settings: &Settings) -> Result<()> {
     let contents = load_snapshot(file, path, None)?;
     if !contents.unsupported.is_empty() {
         let list = contents
@@ -28,11 +28,11 @@ pub fn vet(file: &File, path: &Path, settings: &Settings) -> Result<Contents> {
         }
         log::warn!("leaving out what Bloomgate has no type for: {list}");
     }
-    Ok(contents)
+    Ok(())
 }
 
-/// Loads Redis's snapshot from the data directory, if there is one.
-pub fn import(settings: &Settings, keyspace: &Keyspace) -> Result<Option<Contents>> {
+/// Loads Redis's snapshot from the data directory, and returns whether there was one.
+pub fn import(settings: &Settings, keyspace: &Keyspace) -> Result<bool> {
     let path = settings.dir.join(&settings.redis_snapshot);
     let (log_dir, log_file) =
         (settings.dir.join(&settings.redis_log_dir), settings.dir.join(&settings.redis_log_file));
@@ -46,7 +46,7 @@ pub fn import(settings: &Settings, keyspace: &Keyspace) -> Result<Option<Content
         );
     }
     if !path.exists() {
-        return Ok(None);
+        return Ok(false);
     }
     let file = File::open(&path).with_context(|| format!("cannot read {}", path.display()))?;
     vet(&file, &path, settings)?;
@@ -58,5 +58,5 @@ pub fn import(settings: &Settings, keyspace: &Keyspace) -> Result<Option<Content
         contents.strings,
         path.display()
     );
-    Ok(Some(contents))
+    Ok(true)
 }

@@ -10,9 +10,9 @@ mod state;
 mod storage;
 
 pub use directory::{Directory, segment_name};
-pub use recovery::{Cut, Recovered, recover};
-pub use state::{ReplicationState, boot_id};
-pub use storage::{Machine, SaveStatus, Storage};
+pub use recovery::recover;
+pub use state::{Fence, ReplicationState, boot_id};
+pub use storage::{Machine, Storage};
 
 /// From the operating system, since seeds and tokens must not be guessable.
 pub fn random_u64() -> u64 {

@@ -19,6 +19,18 @@ pub enum Durability {
     Disk,
 }
 
+/// Whether another server may have taken this one's place.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Fence {
+    #[default]
+    Open,
+    /// A replica has been in sync, so one may have been promoted without our knowing.
+    Raised,
+    /// One has said that it was.
+    Superseded,
+}
+
 /// What replication must remember across a restart.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ReplicationState {
@@ -26,8 +38,7 @@ pub struct ReplicationState {
     pub id: Option<String>,
     /// The data came from a primary, which may have gone on without us.
     pub follows: bool,
-    /// A replica may have been promoted, so filter writes need a replica in sync.
-    pub fenced: bool,
+    pub fence: Fence,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

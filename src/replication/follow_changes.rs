@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 
-use super::STREAM_LIMITS;
 use super::link::Link;
+use super::{STREAM_LIMITS, sync};
 use crate::keyspace::journal::{HEADER_LEN, Record};
 use crate::keyspace::off_worker;
-use crate::node::{Node, random_id};
+use crate::node::Node;
 use crate::resp::{Requests, parse_integer};
 
 /// A lease is asked for this many times in its length, so that a few may be refused or late.
@@ -20,6 +20,10 @@ const LARGE_RECORD: usize = 1 << 20;
 
 pub async fn follow(link: &mut Link<'_>) -> Result<Infallible> {
     let node = link.node;
+    let ours = (node.role.history.lock().id.clone(), node.keyspace.journal.end());
+    let synced = sync::synchronise(link, Some(ours).filter(|(_, position)| *position > 0)).await?;
+    link.come_up(synced.id, None)?;
+
     let (mut messages, mut changes, mut confirmed, mut ask_interval) =
         (Requests::default(), Vec::new(), None, FIRST_ASK_INTERVAL);
     let mut next_ask = pin!(tokio::time::sleep(Duration::ZERO));
@@ -78,10 +82,7 @@ fn apply(node: &Node, changes: &mut Vec<u8>, bytes: &[u8]) -> Result<()> {
             }
         };
         if applied.is_err() {
-            // The data may no longer be that of any position, so only a full sync will do.
-            node.role.history.lock().id = random_id();
-            node.role.link.lock().has_synced = false;
-            let _ = off_worker(|| node.storage.update_replication(|state| state.id = None));
+            node.leave_history();
             return applied.context("cannot apply the primary's changes");
         }
     }

@@ -8,11 +8,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 
 use super::link::{Link, Stuck};
-use super::sync::Synced;
+use super::sync::{self, Synced};
 use super::{STREAM_LIMITS, dialect, in_time};
 use crate::command::{self, Scratch, Session};
 use crate::config::{DefaultLayout, Setting, Settings};
-use crate::node::Node;
+use crate::node::{LinkState, Node, random_id};
 use crate::resp::client::Frame;
 use crate::resp::{Args, Reply, Requests, quote};
 
@@ -28,8 +28,27 @@ const FILTER_DEFAULTS: [&str; 7] = [
     "cf-expansion-factor",
 ];
 
+/// `known` is where the last connection left off.
+pub async fn follow(link: &mut Link<'_>, known: &mut Option<RedisPrimary>) -> Result<Infallible> {
+    let (defaults, old) = (primary_defaults(link).await?, known.take());
+    let synced = match sync::synchronise(link, old.as_ref().map(RedisPrimary::resume_point)).await {
+        Ok(synced) => synced,
+        Err(error) => {
+            // Unless a snapshot began to arrive, the data is still that of the old position.
+            *known = old.filter(|_| link.node.role.link.lock().state != LinkState::Syncing);
+            return Err(error);
+        }
+    };
+    let primary = known.insert(RedisPrimary::after(link.node, synced, old, defaults)?);
+    // Our stream is our own: it has Redis's changes, but not at Redis's positions.
+    link.come_up(random_id(), Some(primary.offset))?;
+    let Err(error) = primary.follow(link).await;
+    known.take_if(|_| error.is::<Stuck>() || error.is::<Diverged>());
+    Err(error)
+}
+
 /// The settings under which the primary's commands mean here what they meant there.
-pub async fn primary_defaults(link: &mut Link<'_>) -> Result<Settings> {
+async fn primary_defaults(link: &mut Link<'_>) -> Result<Settings> {
     let mut settings = Settings::clone(&link.node.settings());
     (settings.filter_layout, settings.max_bulk.0, settings.input_limit.0) =
         (DefaultLayout::Redis, STREAM_LIMITS.bulk_bytes, u32::MAX as usize);
@@ -65,8 +84,8 @@ pub async fn primary_defaults(link: &mut Link<'_>) -> Result<Settings> {
 
 /// Our data is not the primary's, and a full sync will mend that.
 #[derive(Debug, thiserror::Error)]
-#[error("the primary has a filter whose chunks it did not replicate")]
-pub struct Diverged;
+#[error("the primary has {0}")]
+struct Diverged(&'static str);
 
 /// Where we are in a Redis primary's stream. It outlives a connection, for a partial resync.
 pub struct RedisPrimary {
@@ -77,7 +96,7 @@ pub struct RedisPrimary {
 }
 
 impl RedisPrimary {
-    pub fn after(
+    fn after(
         node: &Arc<Node>,
         synced: Synced,
         old: Option<Self>,
@@ -95,11 +114,11 @@ impl RedisPrimary {
         })
     }
 
-    pub fn resume_point(&self) -> (String, u64) {
+    fn resume_point(&self) -> (String, u64) {
         (self.id.clone(), self.offset)
     }
 
-    pub async fn follow(&mut self, link: &mut Link<'_>) -> Result<Infallible> {
+    async fn follow(&mut self, link: &mut Link<'_>) -> Result<Infallible> {
         let node = link.node;
         let (mut stream, mut runner, mut received) =
             (Requests::default(), Runner::default(), self.offset);
@@ -158,6 +177,8 @@ impl Runner {
             return Ok(());
         }
         self.run(node, session)?;
+        // Leaving it out would leave every filter of the two in the wrong one.
+        anyhow::ensure!(!is(b"SWAPDB"), Diverged("swapped two databases"));
         skip(
             node,
             &format!("the primary sent {}, which Bloomgate does not have", quote(args.at(0))),
@@ -182,7 +203,10 @@ impl Runner {
             self.replies.buffer.clear();
             self.scratch.held.clear();
             if let Some((name, error)) = session.refused.take() {
-                anyhow::ensure!(error != command::HALF_LOADED, Diverged);
+                anyhow::ensure!(
+                    error != command::HALF_LOADED,
+                    Diverged("a filter whose chunks it did not replicate")
+                );
                 let (cause, name) = (&error.0, name.to_uppercase());
                 let refusal = format!(
                     "the primary's {name} failed here with: {}",

@@ -15,13 +15,14 @@ mod follow_changes;
 mod follow_redis;
 mod lease;
 mod link;
+mod orders;
 mod primary;
 mod sync;
 
 use std::io;
 use std::time::Duration;
 
-pub use link::follow_orders;
+pub use orders::follow_orders;
 pub use primary::{feed_replica, send_backup};
 
 use crate::resp::Limits;

@@ -13,6 +13,7 @@ use super::in_time;
 use super::lease::Lease;
 use crate::command::Session;
 use crate::node::{ClientKind, Node, Replica, Stat};
+use crate::persist::Fence;
 use crate::persist::log::Reader;
 use crate::resp::client::Stream;
 use crate::resp::{Args, Limits, Reply, Requests, parse_integer};
@@ -96,10 +97,10 @@ pub async fn feed_replica(
     };
     node.replicas.update(|replicas| replicas.insert(client.id, replica));
 
-    let mut link = Link { node, id: client.id, name: &name, lease: Lease::new(Instant::now(), 0) };
+    let mut feed = Feed { node, id: client.id, name: &name, lease: Lease::new(Instant::now(), 0) };
     let outcome = tokio::select! {
         // A change of role kills the replicas' links, but may have come just before this became one.
-        outcome = link.run(stream, resume), if !node.role.is_replica() => outcome,
+        outcome = feed.run(stream, resume), if !node.role.is_replica() => outcome,
         () = client.killed(), if !node.role.is_replica() => Err(io::Error::other("it was closed from this end")),
         else => Ok(()),
     };
@@ -108,22 +109,22 @@ pub async fn feed_replica(
     }
 
     // The replica may not know yet that its link is gone, so writes wait until its lease has run out.
-    link.update(|replica| replica.connected = false);
-    let (node, id, until) = (Arc::clone(node), client.id, link.lease.until);
+    feed.update(|replica| replica.connected = false);
+    let (node, id, until) = (Arc::clone(node), client.id, feed.lease.until);
     tokio::spawn(async move {
         tokio::time::sleep_until(until.unwrap_or_else(Instant::now).into()).await;
         node.replicas.update(|replicas| replicas.remove(&id));
     });
 }
 
-struct Link<'a> {
+struct Feed<'a> {
     node: &'a Arc<Node>,
     id: u64,
     name: &'a str,
     lease: Lease,
 }
 
-impl Link<'_> {
+impl Feed<'_> {
     fn update(&self, change: impl FnOnce(&mut Replica)) {
         self.node.replicas.update(|replicas| replicas.get_mut(&self.id).map(change));
     }
@@ -236,8 +237,9 @@ impl Link<'_> {
         let (node, now) = (self.node, Instant::now());
         if args.get(1) == Some(b"GOODBYE") {
             log::info!("the replica {} has been detached", self.name);
-            if node.replicas.in_sync() <= usize::from(self.lease.until.take().is_some()) {
-                node.set_fenced(false)?;
+            // Any other replica, or one that this has not taken the place of, could yet be promoted.
+            if self.lease.until.take().is_some() && !node.replicas.has_other_than(self.id) {
+                node.move_fence(Fence::Raised, Fence::Open)?;
             }
             return Ok(false);
         }
@@ -246,7 +248,7 @@ impl Link<'_> {
                 "the replica {} has been promoted in this server's place, so filter writes are refused",
                 self.name
             );
-            node.step_down();
+            node.step_down()?;
             return Ok(false);
         }
         let number = |index| args.get(index).and_then(parse_integer);
@@ -272,7 +274,7 @@ impl Link<'_> {
                 self.update(|replica| replica.in_sync = true);
                 log::info!("the replica {} is in sync", self.name);
             }
-            node.set_fenced(true)?;
+            node.move_fence(Fence::Open, Fence::Raised)?;
         } else if self.lease.until.take().is_some() {
             self.update(|replica| replica.in_sync = false);
         }

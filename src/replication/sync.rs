@@ -9,7 +9,7 @@ use tokio::io::AsyncWriteExt;
 use super::in_time;
 use super::link::{Fatal, Link, Stuck};
 use crate::keyspace::off_worker;
-use crate::node::{LinkState, Phase, random_id};
+use crate::node::{LinkState, Phase};
 
 const MAX_LINE_BYTES: usize = 4096;
 
@@ -92,16 +92,16 @@ async fn receive_snapshot(link: &mut Link<'_>) -> Result<File> {
 
 /// It blocks, and so cannot be cancelled halfway.
 fn adopt(link: &Link, file: &File) -> Result<u8> {
-    let (node, settings) = (link.node, link.node.settings());
-    node.storage.vet_arriving(file, &settings).context(Stuck)?;
+    let node = link.node;
+    node.storage.vet_arriving(file, &node.settings()).context(Stuck)?;
     if !node.change_phase(Phase::Serving, Phase::Loading) {
         bail!("the server is stopping");
     }
     tokio::runtime::Handle::current().block_on(node.quiesce());
     let adopted = match node.role.hold(link.serial) {
         Some(_role) => {
-            node.role.history.lock().id = random_id();
-            node.storage.adopt_arriving(file, &settings).context(Fatal)?
+            node.leave_history();
+            node.storage.adopt_arriving(file, &node.settings()).context(Fatal)?
         }
         None => Err(anyhow::anyhow!("the role has changed")),
     };

@@ -81,9 +81,9 @@ async fn attend(
             }
             socket.buffers().reply.integer(node.replicas.count_at(session.last_write));
         }
-        Interrupt::Shutdown { save } => {
+        Interrupt::Shutdown { save, now } => {
             socket.flush(session).await?;
-            match node.shut_down(save).await {
+            match node.shut_down(save, now).await {
                 // Clients take the closing of the connection to mean that the server has gone.
                 Ok(()) => std::future::pending().await,
                 Err(error) => socket

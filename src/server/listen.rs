@@ -60,7 +60,7 @@ impl Listeners {
             .into_iter()
             .filter_map(|(port, service)| Some((port, service.filter(|_| port != 0)?)))
         {
-            for host in settings.bind.split_whitespace() {
+            for host in settings.bind.0.iter() {
                 tcp.extend(
                     bind_host(host, port)?.into_iter().map(|listener| (listener, service.clone())),
                 );

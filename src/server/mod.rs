@@ -67,7 +67,7 @@ async fn serve(settings: Settings, config_file: Option<PathBuf>) -> Result<()> {
                 _ = interrupt.recv() => {}
             }
             // If it fails it says why, and the server goes on.
-            let _ = stopping.shut_down(None).await;
+            let _ = stopping.shut_down(None, false).await;
         }
     });
     let loading = Arc::clone(&node);

@@ -4,8 +4,6 @@ use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::process::Command;
 
-use rustix::process::{Pid, Resource, Rlimit, prlimit};
-
 use crate::client::{Metrics, Site};
 use crate::support::{Server, items, repository_path, wait_until};
 
@@ -148,8 +146,7 @@ fn a_replica_reports_losing_its_primary() {
 fn a_failing_log_is_reported() {
     let site = Site::start(&[]);
     assert_eq!(site.metrics()["bloomgate_log_failing"], 0.0);
-    let limit = Rlimit { current: Some(64 << 10), maximum: Some(64 << 10) };
-    prlimit(Pid::from_raw(site.server.pid() as i32), Resource::Fsize, limit).unwrap();
+    site.server.limit_file_size(Some(64 << 10));
     let mut client = site.server.connect();
     client.send(&["SET", "large", &"x".repeat(1 << 20)]).unwrap();
     site.wait_for_metric("bloomgate_log_failing", 1.0);

@@ -177,6 +177,15 @@ fn skipped_commands_are_counted_and_leave_no_stale_string() {
 
 #[test]
 #[ignore = "needs redis-server"]
+fn swapped_databases_are_never_skipped() {
+    let (redis, follower) = linked_pair(&["--skip-unsupported-keys", "yes"]);
+    run_all(&mut redis.connect(), &["SET first 0", "SELECT 1", "SET second 1", "SWAPDB 0 1"]);
+    wait_until("the keys have moved", || follower.connect().run("GET second") == r#""1""#);
+    assert_becomes_equal(&redis, &follower);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
 fn a_primary_that_refuses_config_get_is_followed_once_its_defaults_are_vouched_for() {
     let redis = Redis::start(&[]);
     let user = "ACL SETUSER mover on >secret +psync +replconf +ping";

@@ -2,8 +2,6 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use rustix::process::{Pid, Resource, Rlimit, prlimit};
-
 use crate::support::{Connection, Server, items, wait_until};
 use crate::{KINDS, Kind, contents, wait_for_snapshots};
 
@@ -106,10 +104,8 @@ fn switching_the_log_on_or_off_live_or_between_runs_loses_nothing() {
 #[test]
 fn while_the_disk_is_full_writes_are_refused_reads_go_on_and_nothing_is_lost() {
     let mut server = Server::start(&["--bf-error-rate", "1e-9"]);
-    let (mut client, pid) = (server.connect(), Pid::from_raw(server.pid() as i32));
-    let limit_files_to =
-        |bytes| prlimit(pid, Resource::Fsize, Rlimit { current: bytes, maximum: None }).unwrap();
-    limit_files_to(Some(20_000));
+    let mut client = server.connect();
+    server.limit_file_size(Some(20_000));
     let users = items("user", 0..5000);
     let acknowledged =
         users.iter().take_while(|user| client.run(&format!("BF.ADD f {user}")) == "1").count();
@@ -127,7 +123,7 @@ fn while_the_disk_is_full_writes_are_refused_reads_go_on_and_nothing_is_lost() {
     client.receive().unwrap().assert_error("MISCONF");
     assert_eq!(client.info()["aof_last_write_status"], "err");
 
-    limit_files_to(None);
+    server.limit_file_size(None);
     wait_until("writes resume", || client.run("SET k v") == "+OK");
     client.count("BF.MADD f", &users);
     let before = contents(&mut client);
@@ -138,14 +134,33 @@ fn while_the_disk_is_full_writes_are_refused_reads_go_on_and_nothing_is_lost() {
 #[test]
 fn a_shutdown_that_would_lose_data_is_refused() {
     let mut server = Server::start(&["--appendonly", "no"]);
-    let (mut client, pid) = (server.connect(), Pid::from_raw(server.pid() as i32));
+    let mut client = server.connect();
     client.count("BF.MADD f", &items("user", 0..50_000));
-    prlimit(pid, Resource::Fsize, Rlimit { current: Some(20_000), maximum: None }).unwrap();
+    server.limit_file_size(Some(20_000));
     client.run("SHUTDOWN").assert_error("Errors trying to SHUTDOWN");
     client.run("BF.ADD f more").assert_error("MISCONF");
-    prlimit(pid, Resource::Fsize, Rlimit { current: None, maximum: None }).unwrap();
+    server.limit_file_size(None);
     server.restart();
     assert_eq!(server.connect().count("BF.MEXISTS f", &items("user", 0..50_000)), 50_000);
+}
+
+#[test]
+fn a_failed_snapshot_is_tried_again_by_itself_without_piling_up_files() {
+    for append_only in ["no", "yes"] {
+        let server = Server::start(&["--appendonly", append_only]);
+        let mut client = server.connect();
+        client.count("BF.MADD f", &items("user", 0..50_000));
+        client.run("SAVE").assert_ok();
+        server.limit_file_size(Some(20_000));
+        for _ in 0..10 {
+            client.run("SAVE").assert_error("cannot save");
+            assert_eq!(client.run("SET k v").is_error(), append_only == "no");
+        }
+        assert!(server.dir().read_dir().unwrap().count() <= 6);
+        server.limit_file_size(None);
+        wait_until("a snapshot succeeds", || client.info()["rdb_last_bgsave_status"] == "ok");
+        client.run("SET k v").assert_ok();
+    }
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod copies;
 mod crashes;
 mod damage;
 mod docs;
+mod failover;
 mod golden;
 mod guard;
 mod keys;

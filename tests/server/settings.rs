@@ -30,6 +30,12 @@ fn a_bad_setting_stops_start_up_with_one_line() {
         "line 2: there is no setting called \"requirpass\"",
     );
     assert_refused(with_file("save 60\n", &[]), "line 1: save must be pairs");
+    assert_refused(with_file("requirepass secret # of ops\n", &[]), "requirepass takes one word");
+    assert_refused(
+        Server::new(&["--requirepass", "x", "missing.conf"]),
+        "cannot read missing.conf",
+    );
+    assert_refused(with_file("loadmodule redisbloom.so ERROR_RATE 0.001", &[]), "bf-error-rate");
     for restricting in
         ["user alice on >secret ~* +get", "aclfile users.acl", "rename-command FLUSHALL \"\""]
     {
@@ -102,6 +108,30 @@ fn config_rewrite_keeps_comments_and_survives_a_restart() {
         fs::read_to_string(server.scratch("conf"))
             .unwrap()
             .starts_with("# Keep me\ntimeout 9\nhz 10\n")
+    );
+}
+
+#[test]
+fn config_rewrite_keeps_a_share_a_share_and_a_comment_in_any_encoding() {
+    let mut server = with_file("", &[]);
+    fs::write(server.scratch("conf"), b"# Caf\xe9\n").unwrap();
+    server.run();
+    server.connect().run("CONFIG SET maxmemory 50%").assert_ok();
+    server.connect().run("CONFIG REWRITE").assert_ok();
+    let text = fs::read(server.scratch("conf")).unwrap();
+    assert!(text.starts_with(b"# Caf\xe9\n") && text.ends_with(b"maxmemory \"50%\"\n"));
+}
+
+#[test]
+fn setting_the_output_limit_of_one_class_leaves_the_others() {
+    let server = Server::start(&[]);
+    let mut client = server.connect();
+    for limit in ["replica 2000 0 0", "normal 5mb 0 0", "pubsub 3000 0 0", "normal 0 0 0"] {
+        client.call(&["CONFIG", "SET", "client-output-buffer-limit", limit]).assert_ok();
+    }
+    assert_eq!(
+        client.run("CONFIG GET client-output-buffer-limit").items()[1].text(),
+        "normal 1073741824 0 0 slave 2000 0 0 pubsub 3000 0 0"
     );
 }
 

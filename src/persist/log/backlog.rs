@@ -67,6 +67,11 @@ impl Backlog {
         (state.always_kept, state.kept_for_readers) = (always_kept as u64, kept_for_readers as u64);
     }
 
+    /// Frees what is no longer needed, which otherwise happens only as the stream grows.
+    pub fn trim(&self) {
+        self.state.lock().trim();
+    }
+
     pub fn activate(&self) {
         self.state.lock().active = true;
     }

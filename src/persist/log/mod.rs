@@ -15,7 +15,8 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::sync::watch;
 
-pub use backlog::{Backlog, Reader};
+use backlog::Backlog;
+pub use backlog::Reader;
 use segment::{LogFile, Segment};
 
 use crate::config::Fsync;
@@ -23,6 +24,8 @@ use crate::keyspace::{Keyspace, SHORT_WAIT, off_worker};
 
 const SYNC_INTERVAL: Duration = Duration::from_secs(1);
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
+/// Going to sleep and being woken takes longer than waiting this long for another thread's write.
+const USUAL_WRITE: Duration = Duration::from_micros(30);
 /// A larger buffer is freed after use, and written off the worker.
 const LARGE_WRITE: usize = 4 << 20;
 
@@ -115,10 +118,16 @@ impl Log {
     }
 
     fn writer(&self) -> MutexGuard<'_, Writer> {
-        self.writer
-            .try_lock()
-            .or_else(|| self.writer.try_lock_for(SHORT_WAIT))
-            .unwrap_or_else(|| off_worker(|| self.writer.lock()))
+        self.writer.try_lock().unwrap_or_else(|| self.wait_for_writer())
+    }
+
+    #[cold]
+    fn wait_for_writer(&self) -> MutexGuard<'_, Writer> {
+        let started = Instant::now();
+        while self.writer.is_locked() && started.elapsed() < USUAL_WRITE {
+            std::hint::spin_loop();
+        }
+        self.writer.try_lock_for(SHORT_WAIT).unwrap_or_else(|| off_worker(|| self.writer.lock()))
     }
 
     /// Returns once the stream has reached the operating system up to `position`.

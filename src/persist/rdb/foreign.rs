@@ -19,7 +19,9 @@ enum Part {
 use Part::{All, Length as L, Many, Raw, Text as S};
 
 const STREAM_START: Part = All(&[Many(&[S, S]), L, L, L, L, L, L, L, L]);
-const GROUP_START: Part = All(&[S, L, L, L, Many(&[Raw(24), L])]);
+const PENDING: Part = Many(&[Raw(24), L]);
+const OLD_CONSUMERS: Part = Many(&[S, Raw(8), Many(&[Raw(16)])]);
+const GROUP_START: Part = All(&[S, L, L, L, PENDING]);
 const GROUP: Part = All(&[GROUP_START, Many(&[S, Raw(16), Many(&[Raw(16)])])]);
 const PRODUCERS: Part = All(&[L, L, Many(&[S, Many(&[S, L, L])]), L, L]);
 
@@ -37,10 +39,8 @@ pub fn skip(input: &mut Input<impl BufRead>, value_type: u8) -> Result<&'static 
         9 | 13 | 16 => ("hash", S),
         24 => ("hash", All(&[Raw(8), Many(&[L, S, S])])),
         25 => ("hash", All(&[Raw(8), S])),
-        19 => (
-            "stream",
-            All(&[STREAM_START, Many(&[GROUP_START, Many(&[S, Raw(8), Many(&[Raw(16)])])])]),
-        ),
+        15 => ("stream", All(&[Many(&[S, S]), L, L, L, Many(&[S, L, L, PENDING, OLD_CONSUMERS])])),
+        19 => ("stream", All(&[STREAM_START, Many(&[GROUP_START, OLD_CONSUMERS])])),
         21 => ("stream", All(&[STREAM_START, Many(&[GROUP])])),
         26 => ("stream", All(&[STREAM_START, Many(&[GROUP]), PRODUCERS])),
         27 => ("stream", All(&[STREAM_START, Many(&[GROUP, Many(&[Raw(16)])]), PRODUCERS])),

@@ -87,7 +87,7 @@ fn server_wide(node: &Node, status: &Status) -> impl Iterator<Item = Family> {
         (Gauge, "replica_out_of_sync", "1 on a replica that has lost its primary or may lack an add.", status.out_of_sync.into()),
         (Gauge, "replicas_connected", "Replicas that follow this server.", node.replicas.connected().len() as f64),
         (Gauge, "replicas_in_sync", "Replicas that confirm each filter write.", node.replicas.in_sync() as f64),
-        (Gauge, "replicas_required", "Replicas that must be in sync for a filter write.", node.replicas.required(&node.settings()) as f64),
+        (Gauge, "replicas_required", "Replicas that must be in sync for a filter write.", node.replicas_required(&node.settings()) as f64),
     ];
     rows.into_iter().map(|(kind, name, help, value)| Family {
         kind,

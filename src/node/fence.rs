@@ -1,0 +1,89 @@
+//! Keeps a primary that may have been replaced from acknowledging filter writes by itself.
+
+use std::io;
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::Node;
+use crate::config::{RequiredReplicas, Settings};
+use crate::keyspace::off_worker;
+use crate::persist::Fence;
+
+#[derive(Default)]
+pub struct Fencing {
+    /// A [`Fence`].
+    level: AtomicU8,
+    /// Held for a change, so that the state file and `level` get them in one order.
+    changing: Mutex<()>,
+    /// This process began fenced, so leases of the one before it may be running.
+    began_raised: AtomicBool,
+}
+
+impl Fencing {
+    pub(super) fn resume(&self, kept: Fence, now: Fence) {
+        self.began_raised.store(kept != Fence::Open, Ordering::Relaxed);
+        self.level.store(now as u8, Ordering::SeqCst);
+    }
+}
+
+impl Node {
+    #[inline]
+    pub fn fence(&self) -> Fence {
+        let level = self.fencing.level.load(Ordering::SeqCst);
+        [Fence::Open, Fence::Raised, Fence::Superseded][usize::from(level)]
+    }
+
+    /// Sets the fence to `to` if it is `from`, once the data directory has that.
+    pub fn move_fence(&self, from: Fence, to: Fence) -> io::Result<()> {
+        if self.fence() != from {
+            return Ok(());
+        }
+        off_worker(|| {
+            let _changing = self.fencing.changing.lock();
+            if self.fence() == from {
+                self.storage.update_replication(|state| state.fence = to)?;
+                self.fencing.level.store(to as u8, Ordering::SeqCst);
+            }
+            Ok(())
+        })
+    }
+
+    /// A replica has been promoted. The others lose their links, and with them their leases.
+    pub fn step_down(&self) -> io::Result<()> {
+        off_worker(|| {
+            let _changing = self.fencing.changing.lock();
+            // At once, and whether or not the disk takes it.
+            self.fencing.level.store(Fence::Superseded as u8, Ordering::SeqCst);
+            self.close_replica_links();
+            self.storage.update_replication(|state| state.fence = Fence::Superseded)
+        })
+    }
+
+    /// How many replicas must be in sync for a filter write.
+    #[inline]
+    pub fn replicas_required(&self, settings: &Settings) -> usize {
+        match settings.required_replicas {
+            _ if !settings.replica_ack => 0,
+            RequiredReplicas::Auto => (self.fence() != Fence::Open).into(),
+            RequiredReplicas::Exactly(count) => count as usize,
+        }
+    }
+
+    /// Whether a filter write that this many replicas have must be refused.
+    #[inline]
+    pub fn lacks_replicas(&self, having: usize, settings: &Settings) -> bool {
+        let required = self.replicas_required(settings);
+        having < required || required > 0 && self.fence() == Fence::Superseded
+    }
+
+    /// A grant lets writes through, and those would not wait for an earlier process's leases.
+    pub fn may_grant_leases(&self) -> bool {
+        let longest_lease =
+            Duration::from_millis(self.settings().replica_ack_timeout.into()).mul_f32(1.1);
+        let may_overlap = self.fencing.began_raised.load(Ordering::Relaxed)
+            && self.started.elapsed() < longest_lease;
+        !may_overlap && self.fence() != Fence::Superseded
+    }
+}
