@@ -6,7 +6,7 @@ use super::session::Session;
 use super::table::{Flags, Handler, Row, Run};
 use crate::keyspace::{Entry, Key, Txn, off_worker};
 use crate::node::{CommandStat, Node, Shard, Tally};
-use crate::resp::{Reply, parse_integer};
+use crate::resp::{Args, Reply, parse_integer};
 
 /// Work on more arguments or bytes than this takes about a millisecond, and leaves the worker.
 const MANY_ARGUMENTS: usize = 30_000;
@@ -104,6 +104,12 @@ impl Context<'_> {
 
 pub fn integer(text: &[u8]) -> Result<i64> {
     parse_integer(text).ok_or(NOT_INTEGER)
+}
+
+/// Whether these are no arguments, `ASYNC` or `SYNC`, which all mean the same here.
+pub fn is_flush_mode(args: Args) -> bool {
+    args.len() <= 1
+        && args.iter().all(|mode| matches!(Keyword::of(mode).name(), b"ASYNC" | b"SYNC"))
 }
 
 /// An option's name in upper case, to `match` on. Anything longer than an option is empty.

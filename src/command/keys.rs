@@ -1,9 +1,9 @@
 //! Commands on keys of any type.
 
-use super::context::{Context, Keyword, integer};
+use super::context::{Context, Keyword, integer, is_flush_mode};
 use super::error::{Error, Result, SYNTAX, error};
 use super::expiry::{Deadline, Unit, set_expiry};
-use super::filters::require_whole;
+use super::filters::require_complete;
 use super::table::{Command, Flags, Handler::One, Keys, flags};
 use super::{glob, strings};
 use crate::filter::{FilterError, FilterKind};
@@ -20,7 +20,7 @@ const BYTES_PER_KEY: usize = 256;
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[
     Command { name: "del", arity: -2, keys: Keys::ALL, flags: Flags::WRITE, run: One(del), syntax: "key...", summary: "Deletes keys." },
-    Command { name: "unlink", arity: -2, keys: Keys::ALL, flags: Flags::WRITE, run: One(del), syntax: "key...", summary: "Deletes keys, as DEL does; both free large values in the background." },
+    Command { name: "unlink", arity: -2, keys: Keys::ALL, flags: Flags::WRITE, run: One(del), syntax: "key...", summary: "Deletes keys, as DEL does; both free large filters in the background." },
     Command { name: "exists", arity: -2, keys: Keys::ALL, flags: Flags::READ, run: One(exists), syntax: "key...", summary: "Counts the keys that exist." },
     Command { name: "type", arity: 2, keys: Keys::FIRST, flags: Flags::READ, run: One(type_of), syntax: "key", summary: "Returns the type of a key's value." },
     Command { name: "rename", arity: 3, keys: Keys::FIRST_TWO, flags: MOVES, run: One(|ctx, args| rename(ctx, args, true)), syntax: "key newkey", summary: "Renames a key; a filter stays ready, or being rebuilt." },
@@ -129,7 +129,7 @@ fn copy(ctx: &mut Context, args: Args) -> Result {
         return Err(left_out(ctx, to, error("ERR no such key")));
     }
     let source = ctx.txn.get(from).filter(|_| replaces || ctx.txn.get(to).is_none());
-    source.and_then(Entry::as_filter).map(require_whole).transpose()?;
+    source.and_then(Entry::as_filter).map(require_complete).transpose()?;
     let bytes = source.map(|source| source.bytes() + to.name.len());
     if let Some(bytes) = bytes {
         ctx.sized(bytes, |ctx| {
@@ -203,12 +203,12 @@ fn dbsize(ctx: &mut Context, _: Args) -> Result {
 }
 
 fn flush(ctx: &mut Context, args: Args, databases: std::ops::Range<u8>) -> Result {
-    if args.len() > 2
-        || args.get(1).is_some_and(|mode| !matches!(Keyword::of(mode).name(), b"ASYNC" | b"SYNC"))
-    {
+    if !is_flush_mode(args.from(1)) {
         return Err(SYNTAX);
     }
-    databases.for_each(|db| ctx.txn.flush_database(db));
+    // During a snapshot, each key that it has not saved yet is set aside.
+    let keys: usize = databases.clone().map(|db| ctx.node.keyspace.totals.keys_in(db).0).sum();
+    ctx.sized(keys * BYTES_PER_KEY, |ctx| databases.for_each(|db| ctx.txn.flush_database(db)));
     ctx.reply.ok();
     Ok(())
 }
@@ -235,7 +235,7 @@ fn dump(ctx: &mut Context, args: Args) -> Result {
     ctx.sized(bytes, |ctx| {
         let value = ctx.txn.read(key);
         if let Some(Value::Filter(stored)) = value {
-            require_whole(stored)?;
+            require_complete(stored)?;
         }
         ctx.reply.bulk_or_null(value.map(rdb::dump).transpose().map_err(refusal)?);
         Ok(())

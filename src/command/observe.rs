@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use super::context::Context;
-use super::table::{Flags, Row, Run};
+use super::table::{Flags, Keys, Row, Run};
 use crate::node::{CommandStat, SlowCommand};
 use crate::resp::{Args, quote};
 
@@ -32,8 +32,7 @@ impl Stopwatch {
     #[inline]
     pub fn lap(&mut self, ctx: &mut Context, row: &Row, run: Run, continues: bool) {
         self.calls += run.count as u64;
-        let is_short =
-            row.flags.intersects(Flags::READ | Flags::WRITE) && run.args.len() <= FEW_ARGUMENTS;
+        let is_short = matches!(row.keys, Keys::Range { .. }) && run.args.len() <= FEW_ARGUMENTS;
         if !(continues && is_short && !ctx.observes_each_request()) {
             self.record(ctx, row, run);
         }

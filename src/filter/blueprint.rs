@@ -251,7 +251,7 @@ impl Blueprint {
         mut self,
         mut provide: impl FnMut(usize) -> Result<Array, E>,
     ) -> Result<Filter, E> {
-        for (array, bytes) in self.0.inner_mut().arrays_mut() {
+        for (bytes, array) in self.0.inner_mut().arrays_mut() {
             *array = provide(bytes)?;
             ensure(array.words().len() == bytes.div_ceil(8))?;
         }

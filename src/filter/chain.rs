@@ -412,8 +412,8 @@ impl<G: Geometry> Kind for Chain<G> {
         self.layers.iter().for_each(|layer| visit(&layer.array, layer.geometry.bytes()));
     }
 
-    fn arrays_mut(&mut self) -> Vec<(&mut Array, usize)> {
-        self.layers.iter_mut().map(|layer| (&mut layer.array, layer.geometry.bytes())).collect()
+    fn arrays_mut(&mut self) -> Vec<(usize, &mut Array)> {
+        self.layers.iter_mut().map(|layer| (layer.geometry.bytes(), &mut layer.array)).collect()
     }
 
     fn overhead(&self) -> usize {
@@ -432,6 +432,13 @@ impl<G: Geometry> Kind for Chain<G> {
             error_rate: self.error_rate,
             expansion: if self.scaling { self.expansion } else { 0 },
         }
+    }
+
+    fn layers(&self) -> Vec<LayerSummary> {
+        self.layers
+            .iter()
+            .map(|layer| layer.geometry.summary(layer.capacity, layer.count))
+            .collect()
     }
 
     fn estimate(&self) -> Estimate {

@@ -12,7 +12,7 @@ use bytes::{Buf, BufMut};
 use super::array::{Array, Words};
 use super::blocked::Blocked;
 use super::chain::{Chain, Geometry, Layer};
-use super::kind::{Kind, MAX_COUNT, all, ensure, plus, positions};
+use super::kind::{Kind, MAX_COUNT, all, ensure, plus};
 use super::{
     AddOptions, Added, BATCH, Digest, Edit, Estimate, FilterError, Growth, Hasher, LayerSummary,
     Summary, sizing,
@@ -168,8 +168,8 @@ impl Kind for Counting {
             layer.prefetch_all_rounds(index, digests, all(digests.len()));
         }
         let mut added = Added::default();
-        for at in positions(all(digests.len())) {
-            let (digest, layers) = (digests[at], &self.0.layers);
+        for (at, &digest) in digests.iter().enumerate() {
+            let layers = &self.0.layers;
             let with_room = layers.iter().position(Layer::has_room);
             let index = match with_room {
                 Some(0) if layers.len() == 1 => with_room,
@@ -229,7 +229,7 @@ impl Kind for Counting {
         self.0.arrays(visit);
     }
 
-    fn arrays_mut(&mut self) -> Vec<(&mut Array, usize)> {
+    fn arrays_mut(&mut self) -> Vec<(usize, &mut Array)> {
         self.0.arrays_mut()
     }
 
@@ -239,6 +239,10 @@ impl Kind for Counting {
 
     fn summary(&self) -> Summary {
         self.0.summary()
+    }
+
+    fn layers(&self) -> Vec<LayerSummary> {
+        self.0.layers()
     }
 
     fn estimate(&self) -> Estimate {

@@ -4,7 +4,7 @@ use bytes::{Buf, BufMut};
 
 use super::array::{Array, View};
 use super::redis::{BloomHeader, CuckooHeader};
-use super::{Blueprint, Filter, FilterError, Structure, tag};
+use super::{Blueprint, Filter, FilterError, tag};
 
 /// A filter as it was at one moment, to be read while the filter goes on being written.
 ///
@@ -49,14 +49,7 @@ pub enum Misplaced {
 impl Filter {
     /// Appends everything but the body to `out`.
     pub fn encode_header(&self, out: &mut Vec<u8>) {
-        out.put_u8(match self.0 {
-            Structure::Bloom(_) => tag::BLOOM,
-            Structure::Counting(_) => tag::COUNTING,
-            Structure::Window(_) => tag::WINDOW,
-            Structure::Cuckoo(_) => tag::CUCKOO,
-            Structure::RedisBloom(_) => tag::REDIS_BLOOM,
-            Structure::RedisCuckoo(_) => tag::REDIS_CUCKOO,
-        });
+        out.put_u8(self.class().0);
         self.inner().encode(out);
     }
 
@@ -87,7 +80,7 @@ impl Filter {
     /// Moves the filter to fresh memory, so that no [`Image`] shows what is added from now on.
     pub fn detach_images(&mut self) -> Result<(), FilterError> {
         if !self.can_remove() {
-            for (array, _) in self.inner_mut().arrays_mut() {
+            for (_, array) in self.inner_mut().arrays_mut() {
                 if array.is_viewed() {
                     *array = array.duplicate()?;
                 }
@@ -145,7 +138,7 @@ impl Filter {
     /// Overwrites part of one array of the body.
     pub fn write_body(&mut self, offset: usize, bytes: &[u8]) -> Result<(), Misplaced> {
         let (index, offset) = self.locate(offset, bytes.len())?;
-        let array: &mut Array = self.inner_mut().arrays_mut().swap_remove(index).0;
+        let array: &mut Array = self.inner_mut().arrays_mut().swap_remove(index).1;
         array.write(offset, bytes);
         Ok(())
     }

@@ -1,7 +1,8 @@
-//! What every kind of filter provides. A new kind is one module that implements [`Kind`].
+//! What every kind of filter provides.
 
 use super::array::Array;
-use super::{Digest, FilterError, Hasher};
+use super::redis::CuckooHeader;
+use super::{Digest, FilterError, Hasher, LayerSummary};
 
 /// The most digests that one call takes, so that its answers fit the bits of a `u64`.
 pub const BATCH: usize = 64;
@@ -18,7 +19,7 @@ pub fn positions(mut mask: u64) -> impl Iterator<Item = usize> + Clone {
 
 /// The mask with a bit for each of `len` digests.
 #[inline]
-pub(super) fn all(len: usize) -> u64 {
+pub fn all(len: usize) -> u64 {
     ((1u128 << len) - 1) as u64
 }
 
@@ -163,7 +164,7 @@ pub(super) trait Kind {
     /// Visits the arrays, oldest first, each with its length in bytes.
     fn arrays<'a>(&'a self, visit: &mut dyn FnMut(&'a Array, usize));
 
-    fn arrays_mut(&mut self) -> Vec<(&mut Array, usize)>;
+    fn arrays_mut(&mut self) -> Vec<(usize, &mut Array)>;
 
     /// The heap memory that is not in an array.
     fn overhead(&self) -> usize;
@@ -171,6 +172,19 @@ pub(super) trait Kind {
     fn summary(&self) -> Summary;
 
     fn estimate(&self) -> Estimate;
+
+    fn layers(&self) -> Vec<LayerSummary> {
+        Vec::new()
+    }
+
+    fn cuckoo_header(&self) -> Option<CuckooHeader> {
+        None
+    }
+
+    /// When it next has something to [forget](Edit::Forget).
+    fn next_forgetting(&self) -> Option<u64> {
+        None
+    }
 }
 
 /// Refuses a header or edit whose fields cannot be right.

@@ -81,11 +81,16 @@ fn plan<G: Geometry>(
 
         // Items that several filters hold count once, and only the bits can tell how many those are.
         let sampled = first.array.words().len().min(SAMPLED_WORDS);
-        let union = |at| layers.iter().fold(0, |word, layer| word | layer.array.words().get(at));
-        let ones: u32 = (0..sampled).map(|at| union(at).count_ones()).sum();
-        let seen = items_at_fill(first.geometry, f64::from(ones) / (sampled * 64) as f64);
+        let items_in = |parts: &[&Layer<G>]| {
+            let union = |at| parts.iter().fold(0, |word, part| word | part.array.words().get(at));
+            let ones: u32 = (0..sampled).map(|at| union(at).count_ones()).sum();
+            items_at_fill(first.geometry, f64::from(ones) / (sampled * 64) as f64)
+        };
+        let seen = items_in(&layers);
         let noise = seen * 0.003 + seen.sqrt();
-        if !seen.is_finite() || seen - noise > first.capacity as f64 {
+        // A full layer has seen more than its capacity, since it does not count false positives.
+        let is_fuller_than_its_parts = || layers.iter().all(|&layer| seen > items_in(&[layer]));
+        if !seen.is_finite() || seen - noise > first.capacity as f64 && is_fuller_than_its_parts() {
             return Err(FilterError::Invalid(
                 "the union would exceed the error rate; reserve the parts for the total number of items",
             ));

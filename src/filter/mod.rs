@@ -44,11 +44,12 @@ pub use blueprint::{BloomParams, Blueprint, CuckooParams, Layout};
 pub use digest::{Digest, Hasher};
 pub use forecast::Forecast;
 pub use image::{Image, Misplaced, RedisHeader};
+pub(crate) use kind::all;
 pub use kind::{AddOptions, Added, BATCH, Edit, Estimate, FilterKind, Growth, Summary, positions};
 pub use merge::MergePlan;
 pub use sizing::{MIN_RATE, textbook_bits_per_item};
 
-use chain::{Chain, Geometry};
+use chain::Chain;
 use kind::Kind;
 use redis::CuckooHeader;
 
@@ -243,30 +244,38 @@ impl Filter {
 
 /// Describing a filter.
 impl Filter {
+    /// Its header's first byte, its kind and its layout.
+    #[inline]
+    fn class(&self) -> (u8, FilterKind, Layout) {
+        match self.0 {
+            Structure::Bloom(_) => (tag::BLOOM, FilterKind::Bloom, Layout::Native),
+            Structure::Counting(_) => (tag::COUNTING, FilterKind::Counting, Layout::Native),
+            Structure::Window(_) => (tag::WINDOW, FilterKind::Window, Layout::Native),
+            Structure::Cuckoo(_) => (tag::CUCKOO, FilterKind::Cuckoo, Layout::Native),
+            Structure::RedisBloom(_) => (tag::REDIS_BLOOM, FilterKind::Bloom, Layout::Redis),
+            Structure::RedisCuckoo(_) => (tag::REDIS_CUCKOO, FilterKind::Cuckoo, Layout::Redis),
+        }
+    }
+
     /// Which kind it is.
     #[inline]
     pub fn kind(&self) -> FilterKind {
-        match self.0 {
-            Structure::Bloom(_) | Structure::RedisBloom(_) => FilterKind::Bloom,
-            Structure::Counting(_) => FilterKind::Counting,
-            Structure::Window(_) => FilterKind::Window,
-            Structure::Cuckoo(_) | Structure::RedisCuckoo(_) => FilterKind::Cuckoo,
-        }
+        self.class().1
     }
 
     /// Where its bits go.
     #[inline]
     pub fn layout(&self) -> Layout {
-        match self.0 {
-            Structure::RedisBloom(_) | Structure::RedisCuckoo(_) => Layout::Redis,
-            _ => Layout::Native,
-        }
+        self.class().2
     }
 
     /// Whether items can be removed, which also means that writes do more than turn bits on.
     #[inline]
     pub fn can_remove(&self) -> bool {
-        matches!(self.kind(), FilterKind::Counting | FilterKind::Cuckoo)
+        match self.kind() {
+            FilterKind::Counting | FilterKind::Cuckoo => true,
+            FilterKind::Bloom | FilterKind::Window => false,
+        }
     }
 
     /// Its settings and counts.
@@ -289,39 +298,17 @@ impl Filter {
     /// When a window next has something to [forget](Edit::Forget).
     #[inline]
     pub fn next_forgetting(&self) -> Option<u64> {
-        match &self.0 {
-            Structure::Window(window) => window.next_forgetting(),
-            _ => None,
-        }
+        self.inner().next_forgetting()
     }
 
     /// What `CF.INFO` reports, if this is a cuckoo filter.
     pub fn cuckoo_header(&self) -> Option<CuckooHeader> {
-        match &self.0 {
-            Structure::Cuckoo(cuckoo) => Some(cuckoo.header()),
-            Structure::RedisCuckoo(cuckoo) => Some(cuckoo.header()),
-            _ => None,
-        }
+        self.inner().cuckoo_header()
     }
 
     /// The layers of a Bloom filter of any kind, oldest first.
     pub fn layers(&self) -> Vec<LayerSummary> {
-        fn of<G: Geometry>(chain: &Chain<G>) -> Vec<LayerSummary> {
-            chain
-                .layers
-                .iter()
-                .map(|layer| layer.geometry.summary(layer.capacity, layer.count))
-                .collect()
-        }
-        match &self.0 {
-            Structure::Bloom(chain) => of(chain),
-            Structure::Counting(counting) => of(&counting.0),
-            Structure::Window(window) => {
-                window.generations.iter().flat_map(|each| of(&each.chain)).collect()
-            }
-            Structure::RedisBloom(chain) => of(chain),
-            Structure::Cuckoo(_) | Structure::RedisCuckoo(_) => Vec::new(),
-        }
+        self.inner().layers()
     }
 
     #[inline]

@@ -14,7 +14,8 @@ use super::blocked::Blocked;
 use super::chain::{Chain, check_layers};
 use super::kind::{Kind, all, ensure, plus};
 use super::{
-    AddOptions, Added, Digest, Edit, Estimate, FilterError, Growth, Hasher, Summary, sizing,
+    AddOptions, Added, Digest, Edit, Estimate, FilterError, Growth, Hasher, LayerSummary, Summary,
+    sizing,
 };
 
 const SLICES: u64 = 4;
@@ -37,7 +38,7 @@ pub(super) struct Window {
 
 pub(super) struct Generation {
     closes_at: u64,
-    pub chain: Chain<Blocked>,
+    chain: Chain<Blocked>,
 }
 
 impl Generation {
@@ -81,11 +82,6 @@ impl Window {
         }
         ensure(window.generations.len() <= Self::LIVE_GENERATIONS)?;
         Ok(window)
-    }
-
-    /// When the oldest generation stops answering.
-    pub fn next_forgetting(&self) -> Option<u64> {
-        self.generations.first().map(|oldest| oldest.closes_at.saturating_add(self.span))
     }
 
     fn has_ended(&self, generation: &Generation, now: u64) -> bool {
@@ -159,7 +155,7 @@ impl Kind for Window {
         match edit {
             Edit::Grow([NEW_GENERATION, plan @ ..]) => {
                 let mut generation = Generation::decode(&mut &*plan)?;
-                for (array, bytes) in generation.chain.arrays_mut() {
+                for (bytes, array) in generation.chain.arrays_mut() {
                     *array = Array::zeroed(bytes)?;
                 }
                 self.forget(generation.closes_at.saturating_sub(self.slice()));
@@ -196,7 +192,7 @@ impl Kind for Window {
         self.generations.iter().for_each(|generation| generation.chain.arrays(visit));
     }
 
-    fn arrays_mut(&mut self) -> Vec<(&mut Array, usize)> {
+    fn arrays_mut(&mut self) -> Vec<(usize, &mut Array)> {
         self.generations.iter_mut().flat_map(|generation| generation.chain.arrays_mut()).collect()
     }
 
@@ -214,6 +210,14 @@ impl Kind for Window {
             error_rate: self.error_rate,
             expansion: self.expansion,
         }
+    }
+
+    fn layers(&self) -> Vec<LayerSummary> {
+        self.generations.iter().flat_map(|generation| generation.chain.layers()).collect()
+    }
+
+    fn next_forgetting(&self) -> Option<u64> {
+        self.generations.first().map(|oldest| oldest.closes_at.saturating_add(self.span))
     }
 
     fn estimate(&self) -> Estimate {

@@ -4,50 +4,16 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
 
-use super::change::{Change, FilterChange, Generation, KeyChange};
+use super::change::{Change, FilterChange, KeyChange};
 use super::entry::Entry;
 use super::stored_filter::StoredFilter;
 use super::txn::{Access, Authority, Txn};
 use super::usage::Counter;
 use super::{Key, Keyspace, WriteError};
-use crate::filter::{
-    AddOptions, Added, BATCH, Blueprint, Digest, Edit, Filter, FilterError, is_all_zero, positions,
-};
+use crate::filter::{Blueprint, Filter, FilterError};
 
 /// Freeing more keys than this is left to a thread.
 const QUICKLY_FREED_KEYS: usize = 10_000;
-const RECORDED_CHUNK_BYTES: usize = 64 << 10;
-
-fn for_each_nonzero_chunk(filter: &Filter, mut visit: impl FnMut(u64, &[u8])) {
-    let (mut bytes, mut offset) = (Vec::new(), 0);
-    for mut array in filter.image(false).arrays {
-        while array.read_next(RECORDED_CHUNK_BYTES, &mut bytes) > 0 {
-            if !is_all_zero(&bytes) {
-                visit(offset, &bytes);
-            }
-            offset += bytes.len() as u64;
-            bytes.clear();
-        }
-    }
-}
-
-impl Entry {
-    /// Changes whenever this filter stops being a superset of what it was, so that a dump in
-    /// several calls can tell. The lowest bit says whether a dump has begun since.
-    pub fn dump_stamp(&self) -> u32 {
-        self.stamp.load(Relaxed)
-    }
-
-    pub fn begin_dump(&self) -> u32 {
-        self.stamp.fetch_or(1, Relaxed) | 1
-    }
-
-    #[inline]
-    fn spoil_dumps(&mut self) {
-        let stamp = self.stamp.get_mut();
-        *stamp = (*stamp | 1).wrapping_add(1);
-    }
-}
 
 impl Keyspace {
     /// Applies one record of the stream, atomically. With `pass_on`, it joins our own stream.
@@ -109,111 +75,11 @@ impl Txn<'_> {
         self.can_see(&entry)
     }
 
-    /// Replaces the key with an empty filter, if there is memory for it.
-    pub fn create_filter(&mut self, key: Key, blueprint: Blueprint) -> Result<(), WriteError> {
-        self.make_room(
-            Entry::bytes_for(key.name, blueprint.bytes() + size_of::<StoredFilter>()),
-            &[key],
-        )?;
-        let filter = blueprint.build()?;
-        Change::Key(key, KeyChange::CreateFilter { header: &filter.header() }).encode(self.changes);
-        self.put(key, Entry::filter(key.name, StoredFilter::new(filter), 0));
-        Ok(())
-    }
-
-    /// Replaces the key with a filter that already has contents, and records them in chunks.
-    /// `received` is the size of the client's payload, which may have been compressed.
-    pub fn restore_filter(
-        &mut self,
-        key: Key,
-        filter: Filter,
-        received: usize,
-    ) -> Result<(), WriteError> {
-        let mut recorded = 0;
-        for_each_nonzero_chunk(&filter, |_, bytes| recorded += bytes.len() + key.name.len() + 32);
-        // Until the log has taken it, the record stands both here and in the journal.
-        if recorded > 2 * received.max(RECORDED_CHUNK_BYTES) {
-            self.make_room(filter.bytes() + 2 * recorded, &[])?;
-        }
-        self.changes.try_reserve(recorded).map_err(|_| FilterError::NoMemory(recorded))?;
-        Change::Key(key, KeyChange::CreateFilter { header: &filter.header() }).encode(self.changes);
-        for_each_nonzero_chunk(&filter, |offset, bytes| {
-            Change::Key(key, KeyChange::Filter(FilterChange::Chunk { offset, bytes }))
-                .encode(self.changes);
-        });
-        self.put(key, Entry::filter(key.name, StoredFilter::new(filter), 0));
-        Ok(())
-    }
-
-    /// Adds a batch to one generation of a filter, up to where that needs to grow.
-    #[inline]
-    pub fn add(
-        &mut self,
-        key: Key,
-        generation: Generation,
-        digests: &[Digest],
-        only_new: bool,
-    ) -> Result<Added, WriteError> {
-        let options = AddOptions { now: self.now, only_new };
-        let stripe = self.stripe_mut(key);
-        let entry = stripe.get_mut(key).ok_or(WriteError::Inapplicable)?;
-        let stored = entry.as_filter_mut().ok_or(WriteError::Inapplicable)?;
-        let filter = stored.generation_mut(generation)?;
-        let (added, moves_bits) = (filter.add(digests, options), filter.can_remove());
-        if generation == Generation::Current {
-            stored.count_adds(added.taken);
-        }
-        if added.changed != 0 {
-            if moves_bits {
-                entry.spoil_dumps();
-            }
-            stripe.touch(key);
-            self.record_digests(key, digests, added.changed, |digests| {
-                FilterChange::Edit(generation, Edit::Insert(digests))
-            });
-        }
-        Ok(added)
-    }
-
-    /// Removes one copy of each digest from a filter, and returns the mask of those it held.
-    pub fn remove(&mut self, key: Key, digests: &[Digest]) -> Result<u64, WriteError> {
-        let removed = self.modify_filter(key, true, |stored| {
-            let filter = stored.generation_mut(Generation::Current)?;
-            digests.iter().for_each(|&digest| filter.prefetch(digest));
-            (0..).zip(digests).try_fold(0, |mask, (at, &digest)| {
-                Ok(mask | u64::from(filter.remove(digest)?) << at)
-            })
-        })?;
-        if removed != 0 {
-            self.record_digests(key, digests, removed, |digests| {
-                FilterChange::Edit(Generation::Current, Edit::Remove(digests))
-            });
-        }
-        Ok(removed)
-    }
-
-    #[inline]
-    fn record_digests(
-        &mut self,
-        key: Key,
-        digests: &[Digest],
-        mask: u64,
-        change: impl Fn(&[Digest]) -> FilterChange,
-    ) {
-        let mut record = |digests: &[Digest]| {
-            Change::Key(key, KeyChange::Filter(change(digests))).encode(self.changes)
-        };
-        if mask.count_ones() as usize == digests.len() {
-            record(digests);
-        } else {
-            record(&positions(mask).map(|at| digests[at]).collect::<SmallVec<[Digest; BATCH]>>());
-        }
-    }
-
     /// Gets a filter ready to be the source of a copy or a merge.
     ///
     /// A snapshot may catch adds that come after its cut. Replaying a copy of such a source would
     /// copy those too, so the source moves to fresh memory that the snapshot does not follow.
+    /// The change does this itself; a command does it first so that its own reservation comes last.
     pub fn settle_source(&mut self, key: Key) -> Result<(), WriteError> {
         self.stripe_mut(key).preserve(key);
         let stored = self.stripe(key).get(key).and_then(Entry::as_filter);
@@ -221,12 +87,8 @@ impl Txn<'_> {
             0 => Ok(()),
             bytes => {
                 self.make_room(bytes, &[key])?;
-                let stored = self
-                    .stripe_mut(key)
-                    .get_mut(key)
-                    .and_then(Entry::as_filter_mut)
-                    .ok_or(WriteError::Inapplicable)?;
-                Ok(stored.generation_mut(Generation::Current)?.detach_images()?)
+                let entry = self.stripe_mut(key).get_mut(key).ok_or(WriteError::Inapplicable)?;
+                Ok(entry.current_filter_mut()?.detach_images()?)
             }
         }
     }
@@ -270,34 +132,15 @@ impl Txn<'_> {
                 );
             }
             KeyChange::Merge { source, counts } => self.merge(key, source, counts)?,
-            KeyChange::Filter(change) => {
-                let can_remove = self
-                    .stripe(key)
-                    .get(key)
-                    .and_then(Entry::as_filter)
-                    .is_some_and(|stored| stored.filter().can_remove());
-                let spoils_dumps = match change {
-                    FilterChange::Edit(Generation::Next, _) => false,
-                    FilterChange::Edit(_, Edit::Insert(_)) => can_remove,
-                    // A window's growth may drop its oldest generation, which moves the others.
-                    FilterChange::Edit(_, Edit::Grow(_)) => can_remove || self.is_window(key),
-                    FilterChange::Edit(..)
-                    | FilterChange::Chunk { .. }
-                    | FilterChange::Clear
-                    | FilterChange::CommitRebuild => true,
-                    _ => false,
-                };
-                self.modify_filter(key, spoils_dumps, |stored| stored.perform(change))?;
-            }
+            KeyChange::Filter(change) => self.modify(key, |entry| {
+                let stored = entry.as_filter_mut().ok_or(WriteError::Inapplicable)?;
+                let spoils_dumps = change.spoils_dumps_of(stored.filter());
+                stored.perform(change)?;
+                entry.spoil_dumps_if(spoils_dumps);
+                Ok::<_, WriteError>(())
+            })??,
         }
         Ok(())
-    }
-
-    fn is_window(&self, key: Key) -> bool {
-        self.stripe(key)
-            .get(key)
-            .and_then(Entry::as_filter)
-            .is_some_and(|stored| stored.filter().next_forgetting().is_some())
     }
 
     #[inline]
@@ -310,7 +153,7 @@ impl Txn<'_> {
     }
 
     #[inline]
-    fn put(&mut self, key: Key, mut entry: Entry) {
+    pub(super) fn put(&mut self, key: Key, mut entry: Entry) {
         let is_text = entry.as_filter().is_none();
         *entry.stamp.get_mut() =
             if is_text { self.budget.first_use(self.now) } else { fastrand::u32(..) & !1 };
@@ -322,31 +165,20 @@ impl Txn<'_> {
             self.budget.note_use(&entry, self.now);
         }
         let totals = &self.keyspace.totals;
-        self.stripe_mut(key).put(key, totals, entry);
+        let bytes = self.stripe_mut(key).put(key, totals, entry);
+        self.redeem(bytes);
     }
 
-    fn modify<T>(
+    pub(super) fn modify<T>(
         &mut self,
         key: Key,
         change: impl FnOnce(&mut Entry) -> T,
     ) -> Result<T, WriteError> {
         let totals = &self.keyspace.totals;
-        self.stripe_mut(key).modify(key, totals, change).ok_or(WriteError::Inapplicable)
-    }
-
-    fn modify_filter<T>(
-        &mut self,
-        key: Key,
-        spoils_dumps: bool,
-        change: impl FnOnce(&mut StoredFilter) -> Result<T, FilterError>,
-    ) -> Result<T, WriteError> {
-        self.modify(key, |entry| {
-            let outcome = change(entry.as_filter_mut().ok_or(WriteError::Inapplicable)?)?;
-            if spoils_dumps {
-                entry.spoil_dumps();
-            }
-            Ok(outcome)
-        })?
+        let (outcome, growth) =
+            self.stripe_mut(key).modify(key, totals, change).ok_or(WriteError::Inapplicable)?;
+        self.redeem(growth);
+        Ok(outcome)
     }
 
     /// A filter's copy is not ready and is not being rebuilt: it will not get the source's adds.
@@ -372,9 +204,9 @@ impl Txn<'_> {
         // The two may share a stripe, so the destination steps out of it while it is written.
         let stand_in = Filter::bloom(crate::filter::BloomParams::new(1, 0.25))?;
         let swap = |txn: &mut Self, filter| {
-            txn.modify_filter(key, false, |stored| {
-                Ok(std::mem::replace(stored.generation_mut(Generation::Current)?, filter))
-            })
+            txn.modify(key, |entry| {
+                Ok::<_, WriteError>(std::mem::replace(entry.current_filter_mut()?, filter))
+            })?
         };
         let mut destination = swap(self, stand_in)?;
         let merged = match self.stripe(source).get(source).and_then(Entry::as_filter) {

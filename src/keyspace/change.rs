@@ -84,7 +84,15 @@ impl<'a> Change<'a> {
                 | KeyChange::Copy(other)
                 | KeyChange::Merge { source: other, .. },
             ) => Some([key, other]),
-            Self::Key(key, _) => Some([key, key]),
+            Self::Key(
+                key,
+                KeyChange::Delete
+                | KeyChange::Expire(_)
+                | KeyChange::SetText { .. }
+                | KeyChange::Splice { .. }
+                | KeyChange::CreateFilter { .. }
+                | KeyChange::Filter(_),
+            ) => Some([key, key]),
             Self::FlushDatabase(_) => None,
         }
     }

@@ -6,7 +6,8 @@ use std::sync::atomic::AtomicU32;
 use super::index::ShortHash;
 use super::stored_filter::StoredFilter;
 use super::usage::{Counter, Usage};
-use crate::filter::prefetch;
+use super::{Generation, WriteError};
+use crate::filter::{Filter, prefetch};
 
 /// A longer string gets an allocation of its own, which can grow and be shared with a snapshot.
 const SHORT_TEXT: usize = 4096;
@@ -129,6 +130,11 @@ impl Entry {
             },
             Body::Short(_) => None,
         }
+    }
+
+    pub(super) fn current_filter_mut(&mut self) -> Result<&mut Filter, WriteError> {
+        let stored = self.as_filter_mut().ok_or(WriteError::Inapplicable)?;
+        Ok(stored.generation_mut(Generation::Current)?)
     }
 
     /// Unix time in milliseconds, or 0 for never.

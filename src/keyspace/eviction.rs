@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::change::{Change, KeyChange};
 use super::entry::Entry;
 use super::stripe::Stripe;
-use super::txn::{Access, Guard, SHORT_WAIT, Txn};
+use super::txn::{Access, Guard, Txn};
 use super::usage::Counter;
 use super::{Key, STRIPES};
 use crate::config::EvictionPolicy::{self, *};
@@ -17,6 +17,8 @@ use crate::filter::prefetch;
 
 /// For each victim at least this many strings are compared, taken in runs from random stripes.
 const SAMPLES: usize = 16;
+/// Where few entries may be evicted, the search ends after this many if it has found any.
+const MOST_WALKED: usize = 512;
 /// Choosing several victims at once overlaps their cache misses. It is done for one key in this
 /// many, so that a small cache loses nothing early.
 const KEYS_PER_VICTIM: usize = 8192;
@@ -30,12 +32,6 @@ const FIRST_USES: u32 = 5;
 pub struct Budget {
     pub max_bytes: usize,
     pub policy: EvictionPolicy,
-}
-
-impl Default for Budget {
-    fn default() -> Self {
-        Self { max_bytes: usize::MAX, policy: NoEviction }
-    }
 }
 
 /// A string's stamp is the time of its last use or, under the LFU policies, the minute of its last
@@ -110,86 +106,107 @@ struct Victim {
     name: SmallVec<[u8; 40]>,
 }
 
-type Victims = SmallVec<[Victim; 2 * MOST_VICTIMS]>;
+/// What came of an attempt to evict.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Evicted {
+    Some,
+    /// There is nothing to evict.
+    Nothing,
+    /// There may be, but only in stripes that other commands hold.
+    NotNow,
+}
+
+struct Search<'a> {
+    spared: &'a [Key<'a>],
+    wanted: usize,
+    /// The worst first.
+    victims: SmallVec<[Victim; 2 * MOST_VICTIMS]>,
+    compared: usize,
+    walked: usize,
+    met_busy_stripe: bool,
+}
+
+impl Search<'_> {
+    fn is_done(&self) -> bool {
+        self.compared >= self.wanted * SAMPLES || self.compared > 0 && self.walked >= MOST_WALKED
+    }
+}
 
 impl Txn<'_> {
-    /// Evicts a few strings, or returns false if there is none. It never waits long for a stripe,
-    /// since it may hold others, and takes from those it holds only as a last resort.
-    pub(super) fn evict_some(&mut self, spared: &[Key]) -> bool {
-        [Duration::ZERO, SHORT_WAIT, SHORT_WAIT * 20].into_iter().any(|wait| {
-            let mut has_progressed = false;
-            for victim in &self.choose_victims(spared, wait) {
-                if has_progressed && self.excess(self.budget.max_bytes / HEADROOM_DIVISOR) == 0 {
-                    break;
-                }
-                has_progressed |= self.evict(Key::new(victim.db, &victim.name), wait);
-            }
-            has_progressed
-        })
+    /// Evicts a few strings. It never waits for a stripe, whose holder may be waiting for ours.
+    pub(super) fn evict_some(&mut self, spared: &[Key]) -> Evicted {
+        let keys = self.keyspace.totals.get(Counter::Keys);
+        let mut search = Search {
+            spared,
+            wanted: (keys / KEYS_PER_VICTIM).clamp(1, MOST_VICTIMS),
+            victims: SmallVec::new(),
+            compared: 0,
+            walked: 0,
+            met_busy_stripe: false,
+        };
+        self.choose_victims(&mut search);
+        let mut victims = search.victims.iter().take((search.compared / SAMPLES).max(1));
+        let Some(worst) = victims.next() else {
+            return if search.met_busy_stripe { Evicted::NotNow } else { Evicted::Nothing };
+        };
+        self.evict(worst);
+        while let Some(victim) = victims.next()
+            && self.excess(self.budget.max_bytes / HEADROOM_DIVISOR) > 0
+        {
+            self.evict(victim);
+        }
+        Evicted::Some
     }
 
-    /// Returns false if the key's stripe was busy.
-    fn evict(&mut self, key: Key, wait: Duration) -> bool {
+    /// Unless its stripe has been taken, or its key has changed, since it was chosen.
+    fn evict(&mut self, victim: &Victim) {
+        let key = Key::new(victim.db, &victim.name);
         if self.place_of(key.stripe()).is_ok() {
             self.delete(key);
-        } else {
-            let Some(Guard::Write(mut stripe)) = self.try_stripe(key.stripe(), Access::Write, wait)
-            else {
-                return false;
-            };
-            // The key may have become a filter, or gone, since it was sampled.
-            if stripe.get(key).is_none_or(|entry| self.budget.score(entry, self.now).is_none()) {
-                return true;
-            }
+        } else if let Some(Guard::Write(mut stripe)) =
+            self.try_stripe(key.stripe(), Access::Write, Duration::ZERO)
+            && stripe.get(key).is_some_and(|entry| self.budget.score(entry, self.now).is_some())
+        {
             stripe.remove(key, &self.keyspace.totals);
             // A group of its own, since it must reach the stream before this stripe is released.
             let start = self.changes.len();
             Change::Key(key, KeyChange::Delete).encode(self.changes);
             self.keyspace.journal.append(&self.changes[start..]);
             self.changes.truncate(start);
+        } else {
+            return;
         }
         self.keyspace.evicted_keys.fetch_add(1, Relaxed);
-        true
     }
 
-    /// The worst first.
-    fn choose_victims(&self, spared: &[Key], wait: Duration) -> Victims {
-        let keys = self.keyspace.totals.get(Counter::Keys);
-        let wanted = (keys / KEYS_PER_VICTIM).clamp(1, MOST_VICTIMS);
-        let (mut victims, mut sampled) = (Victims::new(), 0);
+    fn choose_victims(&self, search: &mut Search) {
+        // A command's own stripes hold what it is working on, so they are a last resort, unless
+        // they are so many that the others alone would give up even their hottest strings.
+        let holds_many = self.held.len() > STRIPES / 4;
         // An odd step visits every stripe once, in a different order each time.
         let (first, step) = (fastrand::usize(..STRIPES), fastrand::usize(..STRIPES) | 1);
         for index in (0..STRIPES).map(|n| (first + n * step) % STRIPES) {
-            if self.place_of(index).is_err()
-                && let Some(guard) = self.try_stripe(index, Access::Read, wait)
-            {
-                sampled += self.sample(guard.stripe(), spared, wanted, &mut victims);
-                if sampled >= wanted * SAMPLES {
-                    break;
-                }
+            match self.place_of(index) {
+                Ok(at) if holds_many => self.sample(self.held[at].1.stripe(), search),
+                Ok(_) => {}
+                // As a writer, since a stripe that others are reading has no victim to give.
+                Err(_) => match self.try_stripe(index, Access::Write, Duration::ZERO) {
+                    Some(guard) => self.sample(guard.stripe(), search),
+                    None => search.met_busy_stripe = true,
+                },
+            }
+            if search.is_done() {
+                return;
             }
         }
-        for (_, guard) in
-            self.held.iter().cycle().skip(first % self.held.len().max(1)).take(self.held.len())
-        {
-            if !victims.is_empty() {
-                break;
+        for (_, guard) in &self.held {
+            if search.victims.is_empty() {
+                self.sample(guard.stripe(), search);
             }
-            sampled += self.sample(guard.stripe(), spared, wanted, &mut victims);
         }
-        victims.truncate((sampled / SAMPLES).max(1));
-        victims
     }
 
-    /// Keeps the `wanted` worst in `victims`, and returns how many strings it looked at.
-    fn sample(
-        &self,
-        stripe: &Stripe,
-        spared: &[Key],
-        wanted: usize,
-        victims: &mut Victims,
-    ) -> usize {
-        let mut sampled = 0;
+    fn sample(&self, stripe: &Stripe, search: &mut Search) {
         for (db, table) in stripe.tables() {
             let of = |counter| table.usage.get(counter);
             if of(Counter::Keys) == of(Counter::Filters)
@@ -197,35 +214,37 @@ impl Txn<'_> {
             {
                 continue;
             }
-            let (start, most) = (fastrand::usize(..table.len()), wanted * SAMPLES / 2);
+            let (start, most) = (fastrand::usize(..table.len()), search.wanted * SAMPLES / 2);
             let run = || table.range(start..table.len()).chain(table.range(0..start));
-            run().take(most).step_by(2).for_each(|entry| prefetch(entry));
-            let is_spared =
-                |entry: &Entry| spared.iter().any(|key| key.db == db && key.name == entry.name());
+            run().take(most).for_each(|entry| prefetch(entry));
             let mut worst = SmallVec::<[(u64, &Entry); MOST_VICTIMS * SAMPLES / 2]>::new();
-            worst.extend(
-                run()
-                    .filter_map(|entry| Some((self.budget.score(entry, self.now)?, entry)))
-                    .filter(|(_, entry)| !is_spared(entry))
-                    .take(most),
-            );
-            sampled += worst.len();
-            if worst.len() > wanted {
-                worst.select_nth_unstable_by_key(wanted, |&(score, _)| Reverse(score));
-                worst.truncate(wanted);
+            for entry in run() {
+                search.walked += 1;
+                if let Some(score) = self.budget.score(entry, self.now)
+                    && !search.spared.iter().any(|key| key.db == db && key.name == entry.name())
+                {
+                    worst.push((score, entry));
+                    search.compared += 1;
+                }
+                if worst.len() == most || search.is_done() {
+                    break;
+                }
+            }
+            if worst.len() > search.wanted {
+                worst.select_nth_unstable_by_key(search.wanted, |&(score, _)| Reverse(score));
+                worst.truncate(search.wanted);
             }
             for (_, entry) in &worst {
                 entry.prefetch_body();
                 table.prefetch_index(entry.hash);
             }
-            victims.extend(worst.iter().map(|&(score, entry)| Victim {
+            search.victims.extend(worst.iter().map(|&(score, entry)| Victim {
                 score,
                 db,
                 name: SmallVec::from_slice(entry.name()),
             }));
-            victims.sort_unstable_by_key(|victim| Reverse(victim.score));
-            victims.truncate(wanted);
+            search.victims.sort_unstable_by_key(|victim| Reverse(victim.score));
+            search.victims.truncate(search.wanted);
         }
-        sampled
     }
 }

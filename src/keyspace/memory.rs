@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::entry::Entry;
-use super::eviction::Budget;
+use super::eviction::{Budget, Evicted};
 use super::txn::{Authority, Txn};
 use super::usage::Counter;
 use super::{Key, Keyspace, WriteError, off_worker};
@@ -34,10 +34,12 @@ impl Keyspace {
         let mut scratch = Vec::new();
         let mut txn = self.txn(Authority::Primary, &mut scratch);
         let started = std::time::Instant::now();
-        let can_evict = |txn: &Txn| txn.excess(0) > 0 && self.evictable_bytes(txn.budget) > 0;
+        let can_evict = |txn: &Txn| {
+            self.used_bytes() > txn.budget.max_bytes && self.evictable_bytes(txn.budget) > 0
+        };
         while can_evict(&txn)
             && started.elapsed() < Duration::from_millis(50)
-            && txn.evict_some(&[])
+            && txn.evict_some(&[]) == Evicted::Some
         {}
     }
 }
@@ -83,13 +85,18 @@ impl Txn<'_> {
         if self.excess(bytes) > evictable {
             return Err(refusal);
         }
-        self.keyspace.reserved.fetch_add(bytes, Relaxed);
+        // Those who hold promises are evicting for them, and from stripes that only they can reach.
+        let left_to_others = self.excess(0).min(self.keyspace.reserved.fetch_add(bytes, Relaxed));
         self.reserved += bytes;
         let needed = self.excess(0);
         let mut evict = || {
-            while self.excess(0) > 0 {
-                if !self.evict_some(spared) {
-                    return false;
+            while self.excess(0) > left_to_others {
+                match self.evict_some(spared) {
+                    Evicted::Some => {}
+                    Evicted::Nothing => return false,
+                    // The strings are there, and will go as soon as their readers have. Refusing
+                    // instead would cost a growing filter its readiness.
+                    Evicted::NotNow => break,
                 }
             }
             true
@@ -102,10 +109,18 @@ impl Txn<'_> {
         if made_room { Ok(()) } else { Err(refusal) }
     }
 
+    /// Call it as soon as `bytes` of what was promised are counted as used, lest they count twice.
+    #[inline]
+    pub(super) fn redeem(&mut self, bytes: usize) {
+        if self.reserved > 0 {
+            let bytes = bytes.min(self.reserved);
+            self.reserved -= bytes;
+            self.keyspace.reserved.fetch_sub(bytes, Relaxed);
+        }
+    }
+
     #[inline]
     pub(super) fn release_reservation(&mut self) {
-        if self.reserved > 0 {
-            self.keyspace.reserved.fetch_sub(std::mem::take(&mut self.reserved), Relaxed);
-        }
+        self.redeem(usize::MAX);
     }
 }

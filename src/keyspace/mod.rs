@@ -5,8 +5,10 @@
 
 mod apply;
 mod change;
+mod dumps;
 mod entry;
 mod eviction;
+mod filter_writes;
 mod index;
 pub mod journal;
 mod memory;

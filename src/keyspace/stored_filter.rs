@@ -138,8 +138,9 @@ impl StoredFilter {
         if self.is_incomplete() { u64::MAX } else { self.filter.check(digests, now) }
     }
 
+    /// Whether it is half-loaded, or stands in for a filter whose first rebuild has not ended.
     #[inline]
-    fn is_incomplete(&self) -> bool {
+    pub fn is_incomplete(&self) -> bool {
         self.loading().is_some() || self.rebuild().is_some_and(|rebuild| rebuild.cold)
     }
 

@@ -7,7 +7,7 @@ use super::Key;
 use super::entry::Entry;
 use super::snapshot::Unsaved;
 use super::table::Table;
-use super::usage::{Totals, Usage};
+use super::usage::{Counter, Totals, Usage};
 
 pub(super) struct Stripe {
     /// Database 0 lies beside the lock; the others are made when they are first used.
@@ -105,19 +105,19 @@ impl Stripe {
         self.table_mut(key.db).get_mut(key)
     }
 
-    /// Changes an entry in any way but its name.
+    /// Changes an entry in any way but its name. Also returns by how many bytes it grew.
     pub fn modify<T>(
         &mut self,
         key: Key,
         totals: &Totals,
         change: impl FnOnce(&mut Entry) -> T,
-    ) -> Option<T> {
+    ) -> Option<(T, usize)> {
         let entry = self.get_mut(key)?;
         let before = entry.usage();
         let outcome = change(entry);
-        let (difference, deadline) = (entry.usage().minus(before), entry.next_deadline());
-        self.account(key, totals, difference, deadline);
-        Some(outcome)
+        let (after, deadline) = (entry.usage(), entry.next_deadline());
+        self.account(key, totals, after.minus(before), deadline);
+        Some((outcome, after.get(Counter::Bytes).saturating_sub(before.get(Counter::Bytes))))
     }
 
     /// Gives a string new contents where it lies, if that alters none of the totals.
@@ -140,25 +140,20 @@ impl Stripe {
         true
     }
 
-    /// Returns the entry that it replaces.
+    /// Replaces whatever the key holds, and returns the new entry's bytes.
     #[inline]
-    pub fn put(&mut self, key: Key, totals: &Totals, mut entry: Entry) -> Option<Entry> {
+    pub fn put(&mut self, key: Key, totals: &Totals, mut entry: Entry) -> usize {
         entry.hash = key.short_hash();
         let (usage, deadline) = (entry.usage(), entry.next_deadline());
-        let old = match self.get_mut(key) {
-            Some(old) => Some(std::mem::replace(old, entry)),
+        let difference = match self.get_mut(key) {
+            Some(old) => usage.minus(std::mem::replace(old, entry).usage()),
             None => {
                 self.table_mut(key.db).push(entry);
-                None
+                usage
             }
         };
-        self.account(
-            key,
-            totals,
-            old.as_ref().map_or(usage, |old| usage.minus(old.usage())),
-            deadline,
-        );
-        old
+        self.account(key, totals, difference, deadline);
+        usage.get(Counter::Bytes)
     }
 
     pub fn remove(&mut self, key: Key, totals: &Totals) -> Option<Entry> {

@@ -216,6 +216,20 @@ fn a_union_holds_every_part_and_counts_shared_items_once() {
 }
 
 #[test]
+fn a_full_filter_can_be_merged_into_an_empty_one_and_again() {
+    for seed in 0..10 {
+        let mut part =
+            Filter::bloom(BloomParams { seed, ..BloomParams::new(10_000, 0.1) }).unwrap();
+        Binary.add(&mut part, 0..12_000, 0);
+        let mut union = part.blank().unwrap().build().unwrap();
+        for _ in 0..2 {
+            union.merge(&part, &union.plan_merge(&[&part]).unwrap().counts).unwrap();
+        }
+        assert_eq!(Binary.found(&union, 0..12_000, 0), 12_000, "seed {seed}");
+    }
+}
+
+#[test]
 fn a_merge_is_refused_with_its_cause() {
     let like = params(1000, 0.01, true, 9);
     for (other, cause) in [

@@ -1,7 +1,7 @@
 use bloomgate::filter::{BloomParams, Filter};
 
 use crate::Shape::Binary;
-use crate::assert_within_rate;
+use crate::assert_keeps_both_promises;
 
 fn counting(capacity: u64, rate: f64, seed: u64) -> Filter {
     Filter::bloom(BloomParams { counting: true, seed, ..BloomParams::new(capacity, rate) }).unwrap()
@@ -18,13 +18,7 @@ fn it_holds_its_capacity_in_four_times_the_memory_and_keeps_its_rate_through_gro
                 <= Filter::bloom(BloomParams::new(capacity, rate)).unwrap().bytes() as f64 * 4.2
         );
         Binary.add(&mut filter, capacity..1_000_000, 0);
-        assert_eq!(Binary.found(&filter, 0..1_000_000, 0), 1_000_000);
-        assert_within_rate(
-            Binary.false_positives(&filter, 1_000_000, 0),
-            1_000_000,
-            rate,
-            "after growth",
-        );
+        assert_keeps_both_promises(&filter, 1_000_000, rate);
     }
 }
 

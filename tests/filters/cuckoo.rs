@@ -1,7 +1,7 @@
 use bloomgate::filter::{AddOptions, BloomParams, CuckooParams, Edit, Filter, FilterError};
 
 use crate::Shape::Binary;
-use crate::{assert_within_rate, bits_per_item};
+use crate::{assert_keeps_both_promises, assert_within_rate, bits_per_item};
 
 fn cuckoo(capacity: u64, rate: f64, seed: u64) -> Filter {
     Filter::cuckoo(CuckooParams { seed, ..CuckooParams::new(capacity, rate) }).unwrap()
@@ -50,13 +50,7 @@ fn the_rate_holds_through_growth_to_ten_million() {
     {
         let mut filter = cuckoo(capacity, rate, 2);
         Binary.add(&mut filter, 0..items, 0);
-        assert_eq!(Binary.found(&filter, 0..items.min(1_000_000), 0), items.min(1_000_000));
-        assert_within_rate(
-            Binary.false_positives(&filter, 1_000_000, 0),
-            1_000_000,
-            rate,
-            "after growth",
-        );
+        assert_keeps_both_promises(&filter, items.min(1_000_000), rate);
     }
 }
 

@@ -77,6 +77,14 @@ fn assert_within_rate(false_positives: u64, probes: u64, rate: f64, case: &str) 
     );
 }
 
+/// For a filter that has the first `items` of [`Shape::Binary`].
+#[track_caller]
+fn assert_keeps_both_promises(filter: &Filter, items: u64, rate: f64) {
+    assert_eq!(Shape::Binary.found(filter, 0..items, 0), items);
+    let (probes, case) = (1_000_000, format!("{:?}", filter.summary()));
+    assert_within_rate(Shape::Binary.false_positives(filter, probes, 0), probes, rate, &case);
+}
+
 fn bits_per_item(filter: &Filter, items: u64) -> f64 {
     filter.bytes() as f64 * 8.0 / items as f64
 }

@@ -98,6 +98,17 @@ fn an_add_that_the_old_generation_already_had_still_reaches_the_next() {
 }
 
 #[test]
+fn a_filter_in_a_cold_start_cannot_be_copied_into_one_that_says_absent() {
+    let server = Server::start(&[]);
+    let mut client = server.connect();
+    let token = client.run("BF.REBUILD f BEGIN").int();
+    let copies = ["COPY f g", "BF.MERGE h f", "DUMP f", "BF.SCANDUMP f 0"];
+    copies.iter().for_each(|copy| client.run(copy).assert_error("incomplete"));
+    client.run(&format!("BF.REBUILD f COMMIT {token}")).assert_ok();
+    copies.iter().for_each(|copy| assert!(!client.run(copy).is_error(), "{copy}"));
+}
+
+#[test]
 fn a_cold_start_answers_maybe_until_it_ends() {
     let server = Server::start(&[]);
     let mut client = server.connect();

@@ -130,6 +130,16 @@ fn a_window_forgets_and_frees_its_memory_while_idle_and_across_a_restart() {
 }
 
 #[test]
+fn a_window_counts_from_the_add_and_not_from_the_start_of_its_script() {
+    let server = Server::start(&[]);
+    let mut client = server.connect();
+    client.run("BF.RESERVE w 0.01 100 WINDOW 1.5").assert_ok();
+    let script = "local from = redis.call('TIME')[1] repeat until redis.call('TIME')[1] - from > 2 \
+        return redis.call('BF.ADD', KEYS[1], 'a')";
+    assert_eq!([client.call(&["EVAL", script, "1", "w"]), client.run("BF.EXISTS w a")], ["1", "1"]);
+}
+
+#[test]
 fn parts_built_apart_are_merged_and_replayed() {
     let (mut server, users) = (Server::start(&[]), items("user", 0..9000));
     let mut client = server.connect();

@@ -114,6 +114,50 @@ fn every_policy_evicts_only_strings_and_lets_filters_grow() {
     }
 }
 
+/// Starts a script that runs `first` and then holds its keys until it is killed or has timed out.
+fn start_holding(server: &Server, command: &str, first: &str, keys: &[String]) -> Connection {
+    let (mut holder, mut watcher) = (server.connect(), server.connect());
+    let (script, count) = (format!("{first} while true do redis.call('TIME') end"), keys.len());
+    holder.send(&[&[command.into(), script, count.to_string()], keys].concat()).unwrap();
+    wait_until("the script is running", || watcher.info().contains_key("cmdstat_time"));
+    holder
+}
+
+#[test]
+fn a_filter_grows_and_stays_ready_while_a_reader_holds_the_strings_that_must_go() {
+    let server = Server::start(&["--maxmemory", "4mb", "--maxmemory-policy", "allkeys-lru"]);
+    let (mut client, cached) = (server.connect(), items("cached", 0..3));
+    cached.iter().for_each(|key| drop(client.run(&format!("SETRANGE {key} 1000000 x"))));
+    client.run("BF.RESERVE users 0.01 100 EXPANSION 6000").assert_ok();
+    client.run("BF.READY users").assert_ok();
+    let _holder = start_holding(&server, "EVAL_RO", "", &cached);
+    client.count("BF.MADD users", &items("user", 0..200));
+    assert_eq!(client.run("BF.STATS users").field("ready").int(), 1);
+    client.run("SCRIPT KILL");
+    wait_until("the excess is evicted", || client.info_number("used_memory_dataset") <= 4 << 20);
+}
+
+#[test]
+fn what_a_running_command_has_allocated_counts_once() {
+    let server = Server::start(&["--maxmemory", "4mb"]);
+    let reserve = "redis.call('BF.RESERVE', KEYS[1], 0.01, 2000000)";
+    let _holder = start_holding(&server, "EVAL", reserve, &["users".into()]);
+    server.connect().run("SET k v").assert_ok();
+}
+
+#[test]
+fn a_large_mset_evicts_cold_strings_too() {
+    let server = Server::start(&["--maxmemory", "16mb", "--maxmemory-policy", "allkeys-lru"]);
+    let (mut client, hot) = (server.connect(), items("hot", 0..1000));
+    (0..4).for_each(|part| cache(&mut client, &items(&format!("cold{part}"), 0..4000), &[]));
+    cache(&mut client, &hot, &[]);
+    let pairs = items("new", 0..4000).into_iter().flat_map(|key| [key, "v".repeat(1000)]);
+    client.run_with("MSET", &pairs.collect::<Vec<_>>()).assert_ok();
+    assert!(client.info_number("evicted_keys") > 4000);
+    let left = client.run_with("EXISTS", &hot).int();
+    assert!(left >= 998, "{left} hot strings are left");
+}
+
 #[test]
 fn what_is_used_often_outlives_what_is_not() {
     for policy in ["allkeys-lru", "allkeys-lfu"] {

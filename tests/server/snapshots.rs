@@ -208,7 +208,7 @@ fn a_snapshot_is_not_kept_before_the_adds_that_it_shows_are_logged() {
                 key,
                 Generation::Current,
                 &[bloomgate::filter::Hasher::Seeded(1).digest(&number.to_le_bytes())],
-                false
+                Default::default()
             )
             .is_ok()
         )
@@ -221,7 +221,7 @@ fn a_snapshot_is_not_kept_before_the_adds_that_it_shows_are_logged() {
         };
         wait_until("the saver is in the array", || written() > 1 << 20 || saver.is_finished());
         txn.lock_one(key, Access::Write);
-        txn.add(key, Generation::Current, &[digest], false).unwrap();
+        txn.add(key, Generation::Current, &[digest], Default::default()).unwrap();
         let was_in_time = (1..60 << 20).contains(&written());
         wait_until("the array is written", || written() > 125_000_000 || saver.is_finished());
         assert!(!was_in_time || !local.1.path().join("bloomgate.rdb").exists());

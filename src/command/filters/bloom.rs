@@ -2,7 +2,9 @@
 
 use super::items::{self, Adding, Items};
 use super::options::{self, MAX_EXPANSION, Placement, UNKNOWN_OPTION, default_bloom, integer_in};
-use super::{CHECKS_ITEMS, Family, READ, WRITE, WRITES_ITEMS, require_whole, transfer};
+use super::{
+    CHECKS_ITEMS, Family, READ, WRITE, WRITES_ITEMS, require_complete, require_whole, transfer,
+};
 use crate::command::context::{Context, Keyword};
 use crate::command::error::{Error, NOT_FOUND, Result, error, wrong_arity};
 use crate::command::table::{Command, Handler::*, Keys, Run};
@@ -170,7 +172,7 @@ fn merge(ctx: &mut Context, args: Args) -> Result {
 fn merge_sources(ctx: &mut Context, key: Key, sources: &[Key]) -> Result {
     let filters: Vec<&Filter> = sources
         .iter()
-        .map(|&source| Ok(BLOOM.whole(&ctx.txn, source)?.filter()))
+        .map(|&source| Ok(require_complete(BLOOM.existing(&ctx.txn, source)?)?.filter()))
         .collect::<Result<_>>()?;
     let destination = BLOOM.find(&ctx.txn, key)?.map(require_whole).transpose()?;
     if destination.is_some_and(|stored| stored.rebuild().is_some()) {

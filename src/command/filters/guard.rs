@@ -2,11 +2,11 @@
 
 use super::items::{self, Items, SPOILED};
 use super::options::{self, Placement, default_bloom};
-use super::{Family, READ, WRITE, WRITES_ITEMS, require_whole};
+use super::{Family, READ, WRITE, WRITES_ITEMS, require_complete, require_whole};
 use crate::command::context::{Context, Keyword};
 use crate::command::error::{Error, Result, SYNTAX, error, wrong_arity};
 use crate::command::table::{Command, Handler::*, Keys, Run, flags};
-use crate::filter::{BloomParams, Blueprint, FilterKind, Hasher};
+use crate::filter::{BATCH, BloomParams, Blueprint, FilterKind, Hasher, all, positions};
 use crate::keyspace::{FilterChange, Key, StoredFilter, Value};
 use crate::node::Stat;
 use crate::persist::random_u64;
@@ -21,7 +21,7 @@ pub const COMMANDS: &[Command] = &[
     Command { name: "bf.guard", arity: -3, keys: Keys::Range { first: 1, last: 4, step: 3 }, flags: flags!(READ | ITEMS | WHILE_RESYNCING), run: Many(guard), syntax: "filter item [GET key]", summary: "Answers 0 if a ready filter surely lacks the item; else the cached string, or 1." },
     Command { name: "bf.ready", arity: 2, keys: Keys::FIRST, flags: WRITE, run: One(ready), syntax: "filter", summary: "Declares that a filter holds the whole set." },
     Command { name: "bf.rebuild", arity: -3, keys: Keys::FIRST, flags: WRITES_ITEMS, run: One(rebuild), syntax: "filter <BEGIN [ERROR rate] [CAPACITY capacity] [EXPANSION factor | NONSCALING] [LAYOUT <NATIVE | REDIS>] | ADD token item... | COMMIT token | ABORT [token]>", summary: "Fills a hidden next generation of a Bloom filter and swaps it in, losing no add." },
-    Command { name: "bf.clear", arity: 2, keys: Keys::FIRST, flags: WRITE, run: One(clear), syntax: "filter", summary: "Empties a filter of any kind, keeping its settings and expiry." },
+    Command { name: "bf.clear", arity: 2, keys: Keys::FIRST, flags: WRITE, run: One(clear), syntax: "filter", summary: "Empties a filter of any kind and aborts its rebuild, keeping its settings and expiry." },
     Command { name: "bf.stats", arity: 2, keys: Keys::FIRST, flags: READ, run: One(stats), syntax: "filter", summary: "Describes a filter of any kind, with its present error rate." },
 ];
 
@@ -48,10 +48,10 @@ fn guard(ctx: &mut Context, run: Run) -> Result {
         if run.width() == 3 {
             return reply.zeros_and_ones(mask, len);
         }
-        let keys: smallvec::SmallVec<[Key; 64]> = (start..start + len)
+        let keys: smallvec::SmallVec<[Key; BATCH]> = (start..start + len)
             .map(|index| Key::new(run.key.db, run.args.at(index * 5 + 4)))
             .collect();
-        txn.prefetch(crate::filter::positions(mask & u64::MAX >> (64 - len)).map(|at| keys[at]));
+        txn.prefetch(positions(mask & all(len)).map(|at| keys[at]));
         for (at, &key) in keys.iter().enumerate() {
             match (mask >> at & 1 == 1).then(|| txn.read(key)) {
                 None => reply.integer(0),
@@ -71,8 +71,8 @@ fn guard(ctx: &mut Context, run: Run) -> Result {
         Some(stored) => items::check(stored, Items::of_run(run), txn.filter_time(), answer),
         None => {
             (0..run.count)
-                .step_by(64)
-                .for_each(|start| answer(start, u64::MAX, 64.min(run.count - start)));
+                .step_by(BATCH)
+                .for_each(|start| answer(start, u64::MAX, BATCH.min(run.count - start)));
             stored.inspect(|stored| stored.count_checks(run.count, 0));
             ctx.node.warnings.note_unready_guard(run.key, run.count);
             tally.add(Stat::UnguardedLookups, run.count);
@@ -86,11 +86,7 @@ fn guard(ctx: &mut Context, run: Run) -> Result {
 
 fn ready(ctx: &mut Context, args: Args) -> Result {
     let key = ctx.key(args.at(1));
-    if Family::Any.whole(&ctx.txn, key)?.rebuild().is_some_and(|rebuild| rebuild.cold) {
-        return Err(error(
-            "ERR the filter is being filled by BF.REBUILD, whose COMMIT makes it ready",
-        ));
-    }
+    require_complete(Family::Any.existing(&ctx.txn, key)?)?;
     become_ready(ctx, key, FilterChange::Ready(true))
 }
 

@@ -7,9 +7,12 @@ use crate::command::context::Context;
 use crate::command::error::{Error, Result, error};
 use crate::command::table::Run;
 use crate::filter::{
-    BATCH, Blueprint, Digest, Edit, FilterError, FilterKind, Hasher, Layout, is_faulting_in,
+    AddOptions, BATCH, Blueprint, Digest, Edit, FilterError, FilterKind, Hasher, Layout, all,
+    is_faulting_in,
 };
-use crate::keyspace::{FilterChange, Generation, Key, StoredFilter, WriteError, off_worker};
+use crate::keyspace::{
+    FilterChange, Generation, Key, StoredFilter, WriteError, off_worker, unix_millis,
+};
 use crate::node::Stat;
 use crate::resp::{Args, Reply};
 
@@ -69,7 +72,7 @@ pub fn check(
     let mut present = 0;
     let Ok(()) =
         items.hash::<std::convert::Infallible>(stored.filter().hasher(), |start, digests| {
-            let mask = stored.check(digests, now) & u64::MAX >> (BATCH - digests.len());
+            let mask = stored.check(digests, now) & all(digests.len());
             present += mask.count_ones() as usize;
             answer(start, mask, digests.len());
             Ok(())
@@ -128,6 +131,9 @@ pub fn add(
         }
     };
     let (hasher, is_rebuilding) = (stored.filter().hasher(), stored.rebuild().is_some());
+    // The clock of a script stands still, but a window must count from the add itself.
+    let now = if stored.filter().kind() == FilterKind::Window { unix_millis() } else { 0 };
+    let options = AddOptions { now, only_new: how.only_new };
     let is_limited = how.is_run && hasher == Hasher::RedisCuckoo;
     if is_rebuilding {
         // If the next generation cannot take them, it is the commit that fails.
@@ -144,10 +150,10 @@ pub fn add(
         if is_limited && tables_left(ctx, key) <= digests.len() {
             return digests.chunks(1).try_for_each(|digest| match tables_left(ctx, key) {
                 0 => answer(ctx, Err(Refusal::Other(TOO_MANY_TABLES))),
-                _ => add_growing(ctx, key, Generation::Current, digest, how.only_new, &mut answer),
+                _ => add_growing(ctx, key, Generation::Current, digest, options, &mut answer),
             });
         }
-        add_growing(ctx, key, Generation::Current, digests, how.only_new, &mut answer)
+        add_growing(ctx, key, Generation::Current, digests, options, &mut answer)
     });
     ctx.tally.add(Stat::FilterAdds, replies);
     Ok(replies)
@@ -200,7 +206,7 @@ pub fn add_to_next(ctx: &mut Context, key: Key, items: Items) -> Result<usize> {
         Ok(())
     };
     let _stopped = items.hash(rebuild.next.hasher(), |_, digests| {
-        add_growing(ctx, key, Generation::Next, digests, false, &mut count)
+        add_growing(ctx, key, Generation::Next, digests, AddOptions::default(), &mut count)
     });
     let Some(refusal) = refusal else { return Ok(new) };
     ctx.txn.change_filter(key, FilterChange::SpoilRebuild)?;
@@ -234,11 +240,11 @@ fn add_growing(
     key: Key,
     generation: Generation,
     mut digests: &[Digest],
-    only_new: bool,
+    options: AddOptions,
     answer: &mut impl FnMut(&mut Context, Result<(u64, usize), Refusal>) -> Result<(), ()>,
 ) -> Result<(), ()> {
     while !digests.is_empty() {
-        let mut add = || ctx.txn.add(key, generation, digests, only_new);
+        let mut add = || ctx.txn.add(key, generation, digests, options);
         let added = if digests.len() > 2 && is_faulting_in() { off_worker(add) } else { add() };
         let growth = added.map(|added| {
             digests = &digests[added.taken..];
@@ -247,7 +253,9 @@ fn add_growing(
         let outcome = match growth {
             Ok(stretch) => {
                 answer(ctx, Ok(stretch))?;
-                digests.first().map_or(Ok(()), |&stuck| grow(ctx, key, generation, stuck))
+                digests
+                    .first()
+                    .map_or(Ok(()), |&stuck| grow(ctx, key, generation, stuck, options.now))
             }
             Err(error) => Err(error),
         };
@@ -272,11 +280,11 @@ fn grow(
     key: Key,
     generation: Generation,
     stuck: Digest,
+    now: u64,
 ) -> Result<(), WriteError> {
     let stored = ctx.txn.get(key).and_then(|entry| entry.as_filter()?.generation(generation));
     let filter = stored.ok_or(WriteError::Inapplicable)?;
-    let (growth, before, kind) =
-        (filter.plan_growth(stuck, ctx.txn.now)?, filter.summary(), filter.kind());
+    let (growth, before, kind) = (filter.plan_growth(stuck, now)?, filter.summary(), filter.kind());
     ctx.txn.make_room(growth.bytes, &[key])?;
     ctx.txn.change_filter(key, FilterChange::Edit(generation, Edit::Grow(&growth.plan)))?;
 
@@ -286,8 +294,8 @@ fn grow(
     let layers = ctx
         .txn
         .get(key)
-        .and_then(|entry| entry.as_filter())
-        .map_or(0, |stored| stored.filter().summary().layers);
+        .and_then(|entry| entry.as_filter()?.generation(generation))
+        .map_or(0, |filter| filter.summary().layers);
     if was_reserved && kind != FilterKind::Window && (before.layers, layers) == (1, 2) {
         ctx.node.warnings.note_outgrown(key, before.capacity);
     }

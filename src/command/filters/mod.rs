@@ -63,9 +63,19 @@ impl Family {
 }
 
 #[inline]
-pub(super) fn require_whole(stored: &StoredFilter) -> Result<&StoredFilter> {
+fn require_whole(stored: &StoredFilter) -> Result<&StoredFilter> {
     match stored.loading() {
         None => Ok(stored),
         Some(_) => Err(HALF_LOADED),
     }
+}
+
+/// For what passes on a filter's "absent" answers, which an incomplete one does not give.
+pub(super) fn require_complete(stored: &StoredFilter) -> Result<&StoredFilter> {
+    if require_whole(stored)?.is_incomplete() {
+        return Err(error(
+            "ERR the filter is incomplete: BF.REBUILD is filling it, and its COMMIT makes it ready",
+        ));
+    }
+    Ok(stored)
 }

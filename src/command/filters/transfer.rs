@@ -1,6 +1,6 @@
 //! `SCANDUMP` and `LOADCHUNK`: our own chunks for native filters, and Redis's for its layouts.
 
-use super::{Family, require_whole};
+use super::{Family, require_complete};
 use crate::command::context::Context;
 use crate::command::error::{Error, NOT_FOUND, Result, WRONG_TYPE, error};
 use crate::filter::redis::{BloomHeader, CuckooHeader};
@@ -29,7 +29,7 @@ pub fn scandump(ctx: &mut Context, family: Family, args: Args) -> Result {
             .and(parsed.ok_or(error("Second argument must be numeric")))? as u64,
     };
     let (entry, filter) =
-        (ctx.txn.get(key).ok_or(NOT_FOUND)?, require_whole(stored?.ok_or(NOT_FOUND)?)?.filter());
+        (ctx.txn.get(key).ok_or(NOT_FOUND)?, require_complete(stored?.ok_or(NOT_FOUND)?)?.filter());
     let stamp = if iterator == 0 { entry.begin_dump() } else { entry.dump_stamp() };
     let step = match filter.layout() {
         Layout::Native => chunks::next_chunk(filter, chunks::dump_id(stamp), iterator),

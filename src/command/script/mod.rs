@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use mlua::{Lua, MultiValue, Value};
 
-use super::context::{Context, Keyword, integer};
+use super::context::{Context, integer, is_flush_mode};
 use super::error::{Error, Result, error};
 use super::table::{self, Command, Flags, Handler::One, Keys, Row, Run, flags};
 use crate::keyspace::{Access, Key, SHORT_WAIT, off_worker};
@@ -245,9 +245,7 @@ fn exists(ctx: &mut Context, args: Args) -> Result {
 }
 
 fn flush(ctx: &mut Context, args: Args) -> Result {
-    if args.len() > 3
-        || args.get(2).is_some_and(|mode| !matches!(Keyword::of(mode).name(), b"ASYNC" | b"SYNC"))
-    {
+    if !is_flush_mode(args.from(2)) {
         return Err(error("ERR SCRIPT FLUSH only support SYNC|ASYNC option"));
     }
     ctx.node.scripts.flush();

@@ -23,12 +23,16 @@ pub fn is_faulting_in() -> bool {
 }
 
 /// Zeroed words mapped straight from the kernel.
-pub struct Mapping(Arc<MmapRaw>);
+pub struct Mapping {
+    map: Arc<MmapRaw>,
+    /// The thread that faults the pages in stops when this is dropped.
+    is_wanted: Arc<()>,
+}
 
 impl Mapping {
     pub fn zeroed(words: usize) -> Option<Self> {
         let map = MmapOptions::new().len(words.checked_mul(8)?).map_anon().ok()?;
-        let mapping = Self(Arc::new(map.into()));
+        let mapping = Self { map: Arc::new(map.into()), is_wanted: Arc::default() };
         #[cfg(target_os = "linux")]
         mapping.fault_in_huge_pages();
         Some(mapping)
@@ -37,13 +41,14 @@ impl Mapping {
     /// Only hints: a kernel that refuses them gives small pages on first touch.
     #[cfg(target_os = "linux")]
     fn fault_in_huge_pages(&self) {
-        let _ = self.0.advise(memmap2::Advice::HugePage);
-        let (len, map) = (self.0.len(), Arc::downgrade(&self.0));
+        let _ = self.map.advise(memmap2::Advice::HugePage);
+        let (len, map) = (self.map.len(), Arc::downgrade(&self.map));
         if len >= SLOW_BYTES {
-            let at_work = Arc::clone(&FAULTING_IN);
+            let (at_work, is_wanted) = (Arc::clone(&FAULTING_IN), Arc::downgrade(&self.is_wanted));
             in_background("prefault", move || {
                 let _at_work = at_work;
                 in_steps(len, |at, step| {
+                    is_wanted.upgrade()?;
                     map.upgrade()?.advise_range(memmap2::Advice::PopulateWrite, at, step).ok()
                 });
             });
@@ -54,20 +59,17 @@ impl Mapping {
     pub fn words(&self) -> &[AtomicU64] {
         // SAFETY: the mapping is private, page-aligned, zero-initialised, a whole number of words
         // long and alive as long as `self`. It is only ever read or written through these atomics.
-        unsafe { std::slice::from_raw_parts(self.0.as_mut_ptr().cast(), self.0.len() / 8) }
+        unsafe { std::slice::from_raw_parts(self.map.as_mut_ptr().cast(), self.map.len() / 8) }
     }
 }
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        if self.0.len() >= SLOW_BYTES {
-            let map = Arc::clone(&self.0);
-            // The last reference unmaps, so the thread outwaits ours. If it cannot start, we unmap.
+        if self.map.len() >= SLOW_BYTES {
+            let map = Arc::clone(&self.map);
+            // Whichever reference is last unmaps it, by then with no pages left to free.
             in_background("unmap", move || {
-                while Arc::strong_count(&map) > 1 {
-                    std::thread::yield_now();
-                }
-                // SAFETY: `words` borrows the `Mapping`, which is gone, so nothing reads these.
+                // SAFETY: `words` borrows the `Mapping`, which is being dropped, so nothing reads these.
                 in_steps(map.len(), |at, step| unsafe {
                     map.unchecked_advise_range(UncheckedAdvice::DontNeed, at, step).ok()
                 });

@@ -115,7 +115,7 @@ impl Cuckoo {
         Ok(filter)
     }
 
-    pub fn header(&self) -> CuckooHeader {
+    fn header(&self) -> CuckooHeader {
         CuckooHeader { tables: self.tables.len() as u64, ..self.header }
     }
 
@@ -355,12 +355,8 @@ impl Kind for Cuckoo {
         self.tables.iter().for_each(|table| visit(&table.array, table.bytes()));
     }
 
-    fn arrays_mut(&mut self) -> Vec<(&mut Array, usize)> {
-        self.tables
-            .iter_mut()
-            .map(|table| (table.bytes(), &mut table.array))
-            .map(|(len, array)| (array, len))
-            .collect()
+    fn arrays_mut(&mut self) -> Vec<(usize, &mut Array)> {
+        self.tables.iter_mut().map(|table| (table.bytes(), &mut table.array)).collect()
     }
 
     fn overhead(&self) -> usize {
@@ -377,6 +373,10 @@ impl Kind for Cuckoo {
             error_rate: self.error_rate,
             expansion: self.header.expansion,
         }
+    }
+
+    fn cuckoo_header(&self) -> Option<CuckooHeader> {
+        Some(self.header())
     }
 
     fn estimate(&self) -> Estimate {

@@ -153,7 +153,7 @@ impl RedisCuckoo {
         Ok(filter)
     }
 
-    pub fn header(&self) -> CuckooHeader {
+    fn header(&self) -> CuckooHeader {
         CuckooHeader { tables: self.tables.len() as u64, ..self.header }
     }
 
@@ -313,12 +313,8 @@ impl Kind for RedisCuckoo {
         self.tables.iter().for_each(|table| visit(&table.array, table.bytes()));
     }
 
-    fn arrays_mut(&mut self) -> Vec<(&mut Array, usize)> {
-        self.tables
-            .iter_mut()
-            .map(|table| (table.bytes(), &mut table.array))
-            .map(|(len, array)| (array, len))
-            .collect()
+    fn arrays_mut(&mut self) -> Vec<(usize, &mut Array)> {
+        self.tables.iter_mut().map(|table| (table.bytes(), &mut table.array)).collect()
     }
 
     fn overhead(&self) -> usize {
@@ -333,6 +329,10 @@ impl Kind for RedisCuckoo {
             error_rate: self.rate_at_fill(1.0),
             expansion: self.header.expansion,
         }
+    }
+
+    fn cuckoo_header(&self) -> Option<CuckooHeader> {
+        Some(self.header())
     }
 
     fn estimate(&self) -> Estimate {

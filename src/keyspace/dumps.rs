@@ -1,0 +1,47 @@
+//! Lets a dump that is made in several calls tell whether its filter has lost or moved anything.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::change::{FilterChange, Generation};
+use super::entry::Entry;
+use crate::filter::{Edit, Filter};
+
+impl Entry {
+    /// Changes whenever this filter stops being a superset of what it was.
+    /// The lowest bit says whether a dump has begun since.
+    pub fn dump_stamp(&self) -> u32 {
+        self.stamp.load(Relaxed)
+    }
+
+    pub fn begin_dump(&self) -> u32 {
+        self.stamp.fetch_or(1, Relaxed) | 1
+    }
+
+    #[inline]
+    pub(super) fn spoil_dumps_if(&mut self, condition: bool) {
+        if condition {
+            let stamp = self.stamp.get_mut();
+            *stamp = (*stamp | 1).wrapping_add(1);
+        }
+    }
+}
+
+impl FilterChange<'_> {
+    #[inline]
+    pub(super) fn spoils_dumps_of(self, filter: &Filter) -> bool {
+        match self {
+            Self::Edit(Generation::Next, _) => false,
+            Self::Edit(_, Edit::Insert(_)) => filter.can_remove(),
+            // A window's growth may drop its oldest generation, which moves the others.
+            Self::Edit(_, Edit::Grow(_)) => {
+                filter.can_remove() || filter.next_forgetting().is_some()
+            }
+            Self::Edit(..) | Self::Chunk { .. } | Self::Clear | Self::CommitRebuild => true,
+            Self::BeginLoading { .. }
+            | Self::Ready(_)
+            | Self::BeginRebuild { .. }
+            | Self::SpoilRebuild
+            | Self::AbortRebuild => false,
+        }
+    }
+}
