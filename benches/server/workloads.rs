@@ -236,23 +236,26 @@ pub fn survey() -> Vec<Workload> {
                 .with(|load| load.connections = connections),
         );
     }
-    for connections in [1, 5000] {
+    // With no filter to ask, all that is left is the round trip, decoding and replying.
+    for (name, requests, connections) in [
+        ("x10", "BF.MEXISTS none @new*10", 16),
+        ("x100", "BF.MEXISTS none @new*100", 16),
+        ("x1, 1 connection", "BF.MEXISTS none @new", 1),
+    ] {
         rows.push(
-            present(
-                &format!("BF.EXISTS, unpipelined, {connections} connections"),
-                1.0,
-                "BF.EXISTS f @old",
-            )
-            .with(|load| load.connections = connections),
+            workload(format!("Floor: a missing key, {name}"), 1.0, "", requests)
+                .with(|load| load.connections = connections)
+                .expecting(0.0..=0.0),
+        );
+    }
+    for (clients, connections) in [("1 connection", 1), ("5,000 connections", 5000)] {
+        rows.push(
+            present(&format!("BF.EXISTS, unpipelined, {clients}"), 1.0, "BF.EXISTS f @old")
+                .with(|load| load.connections = connections),
         );
         rows.push(
-            workload(
-                format!("BF.ADD, unpipelined, {connections} connections"),
-                1.0,
-                SMALL,
-                "BF.ADD f @new",
-            )
-            .with(|load| load.connections = connections),
+            workload(format!("BF.ADD, unpipelined, {clients}"), 1.0, SMALL, "BF.ADD f @new")
+                .with(|load| load.connections = connections),
         );
     }
     let strings = |name: &str, target, requests| {

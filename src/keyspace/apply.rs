@@ -36,13 +36,18 @@ impl Keyspace {
         Ok(())
     }
 
-    /// Stores an entry that a snapshot holds.
-    pub fn load(&self, db: u8, entry: Entry) {
-        let name = SmallVec::<[u8; 64]>::from_slice(entry.name());
-        let (key, mut scratch) = (Key::new(db, &name), Vec::new());
+    /// Stores entries that a snapshot holds, each with its database, and leaves `entries` empty.
+    pub fn load(&self, entries: &mut Vec<(u8, Entry)>) {
+        self.prefetch(entries.iter().map(|(db, entry)| (Key::new(*db, entry.name()), None)));
+        let mut scratch = Vec::new();
         let mut txn = self.txn(Authority::Replay, &mut scratch);
-        txn.lock([key], Access::Write);
-        txn.put(key, entry);
+        for (db, entry) in entries.drain(..) {
+            let name = SmallVec::<[u8; 64]>::from_slice(entry.name());
+            let key = Key::new(db, &name);
+            txn.lock_one(key, Access::Write);
+            txn.put(key, entry);
+            txn.commit();
+        }
     }
 }
 

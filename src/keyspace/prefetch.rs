@@ -1,6 +1,6 @@
 //! Overlaps the cache misses of looking up many keys.
 //!
-//! One lookup is a chain of misses: index, entry, value, a filter's block. Each link is followed
+//! One lookup is a chain of misses: index, page, entry, value, a filter's block. Each link is followed
 //! for all keys in a loop of its own, short enough for the processor to run far ahead.
 
 use smallvec::SmallVec;
@@ -17,8 +17,12 @@ fn prefetch_values<'s, 'k>(
 ) -> Batch<Option<&'s Entry>> {
     let tables = lookups.map(|(stripe, key)| Some((stripe.table(key.db)?, key)));
     tables.clone().flatten().for_each(|(table, key)| table.prefetch_index(key.short_hash()));
-    let entries: Batch<_> =
-        tables.map(|lookup| lookup.and_then(|(table, key)| table.guess(key))).collect();
+    let guesses: Batch<_> =
+        tables.map(|lookup| lookup.map(|(table, key)| (table, table.guess(key)))).collect();
+    let entries: Batch<_> = guesses
+        .iter()
+        .map(|guess| guess.and_then(|(table, at)| table.prefetch_entry(at)))
+        .collect();
     entries.iter().flatten().for_each(|entry| entry.prefetch_body());
     entries
 }

@@ -11,6 +11,8 @@ use super::entry::{Entry, Value};
 use super::stored_filter::FilterImage;
 use super::{Key, Keyspace, STRIPES, hash_name};
 
+const PREFETCHED_ENTRIES: usize = 16;
+
 /// A key as it was at the cut.
 pub struct Saved {
     pub db: u8,
@@ -102,12 +104,13 @@ impl Iterator for Snapshot<'_> {
         let mut unsaved = stripe.unsaved.take()?;
         let stripe = parking_lot::RwLockWriteGuard::downgrade(stripe);
         let mut saved = std::mem::take(&mut unsaved.old);
-        let is_unchanged = |&(db, entry): &(u8, &Entry)| {
-            unsaved.changed.is_empty() || !unsaved.has_changed(Key::new(db, entry.name()))
-        };
-        saved.extend(
-            stripe.entries().filter(is_unchanged).filter_map(|(db, entry)| Saved::of(db, entry)),
-        );
+        let mut ahead = stripe.entries().skip(PREFETCHED_ENTRIES);
+        for (db, entry) in stripe.entries() {
+            ahead.next().into_iter().for_each(|(_, later)| later.prefetch_body());
+            if unsaved.changed.is_empty() || !unsaved.has_changed(Key::new(db, entry.name())) {
+                saved.extend(Saved::of(db, entry));
+            }
+        }
         Some(saved)
     }
 }

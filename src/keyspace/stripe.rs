@@ -9,15 +9,17 @@ use super::snapshot::Unsaved;
 use super::table::Table;
 use super::usage::{Counter, Totals, Usage};
 
+/// In this order, a lookup in database 0 needs only the lock's own cache line.
+#[repr(C)]
 pub(super) struct Stripe {
-    /// Database 0 lies beside the lock; the others are made when they are first used.
-    first: Table,
-    others: Vec<Table>,
-    /// No entry expires or forgets before this time.
-    pub next_deadline: u64,
-    watchers: Vec<Watcher>,
     /// Present from a snapshot's cut until the saver has taken this stripe.
     pub unsaved: Option<Box<Unsaved>>,
+    /// No entry expires or forgets before this time.
+    pub next_deadline: u64,
+    first: Table,
+    watchers: Vec<Watcher>,
+    /// Made when they are first used.
+    others: Vec<Table>,
 }
 
 struct Watcher {
@@ -42,7 +44,9 @@ impl Default for Stripe {
 impl Stripe {
     #[inline]
     pub fn table(&self, db: u8) -> Option<&Table> {
-        db.checked_sub(1).map_or(Some(&self.first), |at| self.others.get(usize::from(at)))
+        let Some(at) = usize::from(db).checked_sub(1) else { return Some(&self.first) };
+        std::hint::cold_path();
+        self.others.get(at)
     }
 
     #[inline]

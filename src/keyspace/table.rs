@@ -16,6 +16,7 @@ use crate::filter::prefetch;
 const PAGE: usize = 64;
 
 #[derive(Default)]
+#[repr(C)]
 pub(super) struct Table {
     index: Index,
     /// None is empty, and all but the last are full.
@@ -66,15 +67,20 @@ impl Table {
         self.index.prefetch(hash);
     }
 
-    /// Prefetches the entry that is probably this key's or, failing that, the place for a new one.
+    /// Where the key probably is or, failing that, would go. It starts loading that page's address.
     #[inline]
-    pub fn guess(&self, key: Key) -> Option<&Entry> {
-        let entry = self.index.find(key.short_hash(), |_| true).map(|at| entry_at(&self.pages, at));
-        prefetch(entry.map_or_else(
-            || self.pages.last().map_or(std::ptr::null(), |last| last.as_ptr_range().end),
-            std::ptr::from_ref,
-        ));
-        entry
+    pub fn guess(&self, key: Key) -> usize {
+        let at = self.index.find(key.short_hash(), |_| true).unwrap_or_else(|| self.len());
+        prefetch(self.pages.as_ptr().wrapping_add(at / PAGE));
+        at
+    }
+
+    /// Starts loading a position, and returns its entry if it has one.
+    #[inline]
+    pub fn prefetch_entry(&self, at: usize) -> Option<&Entry> {
+        let page = self.pages.get(at / PAGE)?;
+        prefetch(page.as_ptr().wrapping_add(at % PAGE));
+        page.get(at % PAGE)
     }
 
     /// Its key must not be in the table.

@@ -32,6 +32,9 @@ const READY_NOTE: &[u8] = b"bloomgate-ready";
 /// Redis's: the database that its replication stream had selected.
 const STREAM_DB_NOTE: &[u8] = b"repl-stream-db";
 
+/// So that their cache misses overlap.
+const LOADED_TOGETHER: usize = 64;
+
 /// Where a snapshot comes from. Redis's have position and lineage 0, and no seed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Origin {
@@ -150,9 +153,14 @@ pub fn read_file(file: impl Read + Seek, keyspace: Option<&Keyspace>) -> Result<
     let (file, records_len, _) = open(file)?;
     let (mut input, mut contents) = (Input::new(file, records_len), Contents::default());
     let (mut next, mut text) = (NextKey::default(), Vec::new());
+    let mut entries = Vec::new();
+    let load = |entries: &mut _| keyspace.into_iter().for_each(|keyspace| keyspace.load(entries));
     loop {
         match input.byte()? {
-            END if input.left() == 0 => return Ok(contents),
+            END if input.left() == 0 => {
+                load(&mut entries);
+                return Ok(contents);
+            }
             END => return Err(RdbError::Malformed("it goes on after its end")),
             SELECT => next.db = input.length()?,
             // Redis takes a time of 0 or less to be long past, and we take 0 for never.
@@ -186,8 +194,12 @@ pub fn read_file(file: impl Read + Seek, keyspace: Option<&Keyspace>) -> Result<
             }
             value_type => {
                 input.string(&mut next.name)?;
-                let keyspace = keyspace.filter(|_| next.db < DATABASES.into());
-                let outcome = read_value(&mut input, value_type, &next, &mut text, keyspace)?;
+                let is_wanted = keyspace.is_some() && next.db < DATABASES.into();
+                let into = is_wanted.then_some(&mut entries);
+                let outcome = read_value(&mut input, value_type, &next, &mut text, into)?;
+                if entries.len() == LOADED_TOGETHER {
+                    load(&mut entries);
+                }
                 *match outcome {
                     Found::Other(name) => contents.unsupported.entry(name).or_default(),
                     _ if next.db >= DATABASES.into() => {
@@ -221,21 +233,21 @@ fn read_value(
     value_type: u8,
     key: &NextKey,
     text: &mut Vec<u8>,
-    keyspace: Option<&Keyspace>,
+    into: Option<&mut Vec<(u8, Entry)>>,
 ) -> Result<Found> {
-    match (value_type, keyspace) {
+    match (value_type, into) {
         (STRING, None) => input.skip_string().map(|_| Found::String),
-        (STRING, Some(keyspace)) => {
+        (STRING, Some(entries)) => {
             input.string(text)?;
-            keyspace.load(key.db as u8, Entry::text(&key.name, text, key.expires_at));
+            entries.push((key.db as u8, Entry::text(&key.name, text, key.expires_at)));
             Ok(Found::String)
         }
-        (MODULE, _) => {
+        (MODULE, into) => {
             let module = ModuleType::from_id(input.length()?);
-            match keyspace.filter(|_| module.is_filter()) {
-                Some(keyspace) => {
+            match into.filter(|_| module.is_filter()) {
+                Some(entries) => {
                     let stored = read_filter(input, module)?.with_readiness(key.ready);
-                    keyspace.load(key.db as u8, Entry::filter(&key.name, stored, key.expires_at));
+                    entries.push((key.db as u8, Entry::filter(&key.name, stored, key.expires_at)));
                 }
                 None => drop(input.skip_fields()?),
             }
