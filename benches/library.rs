@@ -192,19 +192,19 @@ fn threads() {
     );
     node.load().unwrap();
     InProcess::new(&node)
-        .run(&node, b"BF.RESERVE f0 0.01 100000000\r\nBF.RESERVE f1 0.01 100000000\r\n");
+        .run(&node, b"BF.RESERVE f0 0.01 200000000\r\nBF.RESERVE f1 0.01 200000000\r\n");
     println!("\n| Millions of items a second | One thread | Two | Ratio |\n|---|--:|--:|--:|");
     for (name, command, filters) in [
         ("BF.MADD x1000 on separate filters", "BF.MADD", 2),
         ("BF.MEXISTS x1000 on one filter", "BF.MEXISTS", 1),
     ] {
-        let mut turns = [0; 3].map(|_| {
+        let mut turns = [0; 7].map(|_| {
             [1, 2].map(|threads| {
                 rate_on_threads(&node, threads, command, |thread| format!("f{}", thread % filters))
             })
         });
         turns.sort_by(|a, b| (a[1] / a[0]).total_cmp(&(b[1] / b[0])));
-        let [one, two] = turns[1];
+        let [one, two] = turns[turns.len() / 2];
         println!("| {name} | {one:.1} | {two:.1} | {:.2} |", two / one);
     }
 }

@@ -108,6 +108,11 @@ const PRESENT: &str = "BF.MEXISTS f @old*100";
 const SET: &str = "SET @next 0123456789abcdef";
 const CF_FILL: &str = "CF.INSERT f ITEMS @new*100";
 
+/// With no filter to ask, all that is left is the round trip, decoding and replying.
+fn floor(shape: &str, requests: &str) -> Workload {
+    workload(format!("Floor: a missing key, {shape}"), 1.0, "", requests).expecting(0.0..=0.0)
+}
+
 pub fn targets() -> Vec<Workload> {
     let absent = |name: &str, target, requests| {
         workload(name, target, SMALL, requests).filled(MADD, 6 * M).expecting(FEW)
@@ -172,6 +177,8 @@ pub fn targets() -> Vec<Workload> {
         redis_layout("CF.MEXISTS x100, RedisBloom's layout", CUCKOO, "CF.MEXISTS f @new*100")
             .filled(CF_FILL, 5 * M)
             .expecting(FEW),
+        floor("x100", "BF.MEXISTS none @new*100"),
+        floor("x1000", "BF.MEXISTS none @new*1000"),
     ]
 }
 
@@ -236,18 +243,8 @@ pub fn survey() -> Vec<Workload> {
                 .with(|load| load.connections = connections),
         );
     }
-    // With no filter to ask, all that is left is the round trip, decoding and replying.
-    for (name, requests, connections) in [
-        ("x10", "BF.MEXISTS none @new*10", 16),
-        ("x100", "BF.MEXISTS none @new*100", 16),
-        ("x1, 1 connection", "BF.MEXISTS none @new", 1),
-    ] {
-        rows.push(
-            workload(format!("Floor: a missing key, {name}"), 1.0, "", requests)
-                .with(|load| load.connections = connections)
-                .expecting(0.0..=0.0),
-        );
-    }
+    rows.push(floor("x10", "BF.MEXISTS none @new*10"));
+    rows.push(floor("x1, 1 connection", "BF.MEXISTS none @new").with(|load| load.connections = 1));
     for (clients, connections) in [("1 connection", 1), ("5,000 connections", 5000)] {
         rows.push(
             present(&format!("BF.EXISTS, unpipelined, {clients}"), 1.0, "BF.EXISTS f @old")
