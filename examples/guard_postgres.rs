@@ -43,8 +43,12 @@ struct Arguments {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let arguments = Arguments::parse();
-    let mut gate = redis::Client::open(&*arguments.url)?.get_connection()?;
-    let (db, connection) = tokio_postgres::connect(&arguments.postgres, NoTls).await?;
+    let mut gate = redis::Client::open(&*arguments.url)?
+        .get_connection()
+        .context("cannot reach Bloomgate; start it, or give its address with --url")?;
+    let (db, connection) = tokio_postgres::connect(&arguments.postgres, NoTls)
+        .await
+        .context("cannot reach PostgreSQL")?;
     tokio::spawn(connection);
 
     db.batch_execute(&format!(

@@ -26,7 +26,8 @@ pub const HALF_LOADED: Error =
 pub const READ_ONLY: Error = error("READONLY You can't write against a read only replica.");
 pub const NO_REPLICAS: Error = error(
     "NOREPLICAS Not enough replicas are in sync, and one may have been promoted in this server's place. \
-     Wait for a replica, or CONFIG SET min-replicas-to-write 0 to write without one.",
+     Wait for a replica, or CONFIG SET min-replicas-to-write 0 to write without one. \
+     If INFO shows superseded:1, one was, and only REPLICAOF gives this server a role again.",
 );
 
 pub fn wrong_arity(command: &str) -> Error {

@@ -18,10 +18,16 @@ pub async fn release(session: &mut Session, reply: &mut Reply, held: &mut Vec<He
         tokio::task::yield_now().await;
     }
     let awaits_replicas = held.iter().any(|held| held.awaits == Awaits::LogAndReplicas);
+    if let Some(left) = node.inherited_leases_left()
+        && awaits_replicas
+        && session.settings.replica_ack
+    {
+        Box::pin(tokio::time::sleep(left)).await;
+    }
     let refusal = if log.write_through(position).is_err() || log.settle(position).await.is_err() {
         Some((Awaits::Log, disk_failure(log.failure())))
     } else if awaits_replicas
-        && (node.replicas.any_to_wait_for() || node.replicas_required(&session.settings) > 0)
+        && (node.replicas.any_to_wait_for() || node.lacks_replicas(0, &session.settings))
     {
         let confirmed = node.replicas.confirmed(position).await;
         node.lacks_replicas(confirmed, &node.settings())

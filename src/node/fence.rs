@@ -1,8 +1,7 @@
 //! Keeps a primary that may have been replaced from acknowledging filter writes by itself.
 
 use std::io;
-use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
-use std::time::Duration;
+use std::sync::atomic::{AtomicU8, Ordering};
 
 use parking_lot::Mutex;
 
@@ -17,14 +16,11 @@ pub struct Fencing {
     level: AtomicU8,
     /// Held for a change, so that the state file and `level` get them in one order.
     changing: Mutex<()>,
-    /// This process began fenced, so leases of the one before it may be running.
-    began_raised: AtomicBool,
 }
 
 impl Fencing {
-    pub(super) fn resume(&self, kept: Fence, now: Fence) {
-        self.began_raised.store(kept != Fence::Open, Ordering::Relaxed);
-        self.level.store(now as u8, Ordering::SeqCst);
+    pub(super) fn resume(&self, fence: Fence) {
+        self.level.store(fence as u8, Ordering::SeqCst);
     }
 }
 
@@ -74,16 +70,7 @@ impl Node {
     /// Whether a filter write that this many replicas have must be refused.
     #[inline]
     pub fn lacks_replicas(&self, having: usize, settings: &Settings) -> bool {
-        let required = self.replicas_required(settings);
-        having < required || required > 0 && self.fence() == Fence::Superseded
-    }
-
-    /// A grant lets writes through, and those would not wait for an earlier process's leases.
-    pub fn may_grant_leases(&self) -> bool {
-        let longest_lease =
-            Duration::from_millis(self.settings().replica_ack_timeout.into()).mul_f32(1.1);
-        let may_overlap = self.fencing.began_raised.load(Ordering::Relaxed)
-            && self.started.elapsed() < longest_lease;
-        !may_overlap && self.fence() != Fence::Superseded
+        having < self.replicas_required(settings)
+            || settings.replica_ack && self.fence() == Fence::Superseded
     }
 }

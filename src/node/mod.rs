@@ -3,6 +3,7 @@
 mod channels;
 mod clients;
 mod fence;
+mod handover;
 mod lifecycle;
 pub mod process;
 mod replicas;
@@ -48,6 +49,7 @@ pub struct Node {
     lifecycle: lifecycle::Lifecycle,
     pub role: role::Role,
     fencing: fence::Fencing,
+    handover: handover::Handover,
     pub replicas: replicas::Replicas,
     pub clients: clients::Clients,
     pub channels: Subscribers,
@@ -85,6 +87,7 @@ impl Node {
             startup_memory: process::resident_bytes(),
             lifecycle: Default::default(),
             fencing: Default::default(),
+            handover: Default::default(),
             replicas: Default::default(),
             clients: Default::default(),
             channels: Default::default(),

@@ -5,8 +5,8 @@
 //! lease from when it asked and the primary from when it granted, so the replica's ends first.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicUsize, Ordering, fence};
-use std::time::Instant;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering, fence};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -29,6 +29,8 @@ pub struct Replicas {
     by_client: Mutex<BTreeMap<u64, Replica>>,
     changed: watch::Sender<()>,
     in_sync: AtomicUsize,
+    /// Microseconds since start-up at which the last lease ends.
+    leased_until: AtomicU64,
 }
 
 impl Replicas {
@@ -57,6 +59,16 @@ impl Replicas {
     #[inline]
     pub fn in_sync(&self) -> usize {
         self.in_sync.load(Ordering::Relaxed)
+    }
+
+    pub fn note_lease(&self, until_uptime: Duration) {
+        self.leased_until.fetch_max(until_uptime.as_micros() as u64, Ordering::Relaxed);
+    }
+
+    /// As [`in_sync`](Self::in_sync), which lags if this server has stalled, but by the clock.
+    #[inline]
+    pub fn in_sync_at(&self, uptime_micros: u64) -> usize {
+        if uptime_micros < self.leased_until.load(Ordering::Relaxed) { self.in_sync() } else { 0 }
     }
 
     /// Call it after a write has joined the change stream.

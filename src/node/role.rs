@@ -121,17 +121,20 @@ impl Node {
         let is_stray = kept.follows && !is_replica;
         self.role.link.lock().has_synced = kept.follows && kept.id.is_some();
         let fence = kept.fence.max(if is_stray { Fence::Raised } else { Fence::Open });
-        self.fencing.resume(kept.fence, fence);
+        self.fencing.resume(fence);
+        self.handover.resume(&kept);
         if is_stray {
             log::warn!(
                 "this is a replica's data, so filter writes are refused until REPLICAOF NO ONE"
             );
         }
+        // A replica that has lost its place in the history finds it again only by a full sync.
+        let has_no_history = is_replica && kept.id.is_none();
         let id = kept.id.filter(|_| !is_stray).unwrap_or_else(random_id);
         self.role.history.lock().id.clone_from(&id);
         self.storage.update_replication(|state| {
-            (state.id, state.fence) = (Some(id), fence);
-            state.follows = self.role.link.lock().has_synced && is_replica;
+            (state.id, state.fence) = (Some(id).filter(|_| !has_no_history), fence);
+            state.follows &= is_replica;
         })
     }
 
@@ -162,9 +165,11 @@ impl Node {
     /// turn anyone away.
     #[inline]
     pub fn may_be_behind(&self, settings: &Settings) -> bool {
-        let may_be_replaced =
-            self.fence() != Fence::Open && self.lacks_replicas(self.replicas.in_sync(), settings);
-        if self.role.is_replica() { self.is_out_of_sync(settings) } else { may_be_replaced }
+        if self.role.is_replica() {
+            return self.is_out_of_sync(settings);
+        }
+        self.fence() != Fence::Open
+            && self.lacks_replicas(self.replicas.in_sync_at(self.uptime_micros()), settings)
     }
 
     pub(super) fn close_replica_links(&self) {

@@ -39,6 +39,8 @@ pub struct ReplicationState {
     /// The data came from a primary, which may have gone on without us.
     pub follows: bool,
     pub fence: Fence,
+    /// The longest lease that a replica of ours may hold.
+    pub lease_millis: u32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -24,8 +24,8 @@ pub async fn follow(link: &mut Link<'_>) -> Result<Infallible> {
     let synced = sync::synchronise(link, Some(ours).filter(|(_, position)| *position > 0)).await?;
     link.come_up(synced.id, None)?;
 
-    let (mut messages, mut changes, mut confirmed, mut ask_interval) =
-        (Requests::default(), Vec::new(), None, FIRST_ASK_INTERVAL);
+    let (mut messages, mut changes, mut confirmed, mut lease_millis) =
+        (Requests::default(), Vec::new(), None, 0);
     let mut next_ask = pin!(tokio::time::sleep(Duration::ZERO));
     loop {
         if link.receive(&mut messages.buffer, next_ask.as_mut()).await? > 0 {
@@ -41,20 +41,25 @@ pub async fn follow(link: &mut Link<'_>) -> Result<Infallible> {
                     (b"CHANGES", Some(bytes), _) => apply(node, &mut changes, bytes)?,
                     (b"LEASE", _, Some((asked_at, millis))) => {
                         node.set_lease(asked_at.saturating_add(millis.saturating_mul(1000)));
-                        ask_interval = Duration::from_millis(millis) / ASKS_PER_LEASE;
+                        lease_millis = millis;
                     }
                     (b"PING", ..) => {}
                     _ => bail!("the primary sent something other than its changes"),
                 }
                 messages.consume(1);
             }
+            node.inherit_leases(lease_millis);
             node.role.link.lock().was_in_sync = node.holds_lease();
         }
 
         let (now, applied) = (tokio::time::Instant::now(), node.keyspace.journal.end());
         let asks = now >= next_ask.deadline();
         if asks {
-            next_ask.as_mut().reset(now + ask_interval);
+            let interval = match lease_millis {
+                0 => FIRST_ASK_INTERVAL,
+                millis => Duration::from_millis(millis) / ASKS_PER_LEASE,
+            };
+            next_ask.as_mut().reset(now + interval);
         }
         if confirmed.replace(applied) != Some(applied) || asks {
             link.acknowledge(

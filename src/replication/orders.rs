@@ -41,18 +41,21 @@ pub async fn follow_orders(node: Arc<Node>, tls: Option<Arc<ClientConfig>>) -> a
             fatal = follow => return fatal,
         }
         let next = orders.borrow().clone();
-        if let Some(mut connection) = bloomgate_connection.filter(|_| next.primary.is_none()) {
+        if let Some(connection) = bloomgate_connection.filter(|_| next.primary.is_none()) {
+            let word = if next.is_deliberate { "GOODBYE" } else { "PROMOTED" };
             // If this is lost, the old primary goes on as if the link had broken.
-            let _ = in_time(1, async {
-                connection
-                    .send(&["REPLCONF", if next.is_deliberate { "GOODBYE" } else { "PROMOTED" }])
-                    .await?;
-                while connection.fill().await.is_ok() {}
-                Ok(())
-            })
-            .await;
+            tokio::spawn(in_time(
+                node.settings().replication_timeout,
+                take_leave(connection, word),
+            ));
         }
     }
+}
+
+/// Stays until the primary hangs up: one that has stalled would see a reset before it read the word.
+async fn take_leave(mut connection: Client, word: &str) -> std::io::Result<u64> {
+    connection.send(&["REPLCONF", word]).await?;
+    tokio::io::copy(&mut connection.stream, &mut tokio::io::sink()).await
 }
 
 async fn keep_following(

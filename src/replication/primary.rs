@@ -129,6 +129,13 @@ impl Feed<'_> {
         self.node.replicas.update(|replicas| replicas.get_mut(&self.id).map(change));
     }
 
+    fn drop_if_lapsed(&mut self, now: Instant) {
+        if self.lease.lapse(now) {
+            log::warn!("the replica {} has not kept up, and is no longer in sync", self.name);
+            self.update(|replica| replica.in_sync = false);
+        }
+    }
+
     async fn run(
         &mut self,
         stream: &mut impl Stream,
@@ -213,10 +220,7 @@ impl Feed<'_> {
                 }
                 () = &mut alarm => {
                     let (now, settings) = (Instant::now(), self.node.settings());
-                    if self.lease.until.take_if(|until| *until <= now).is_some() {
-                        log::warn!("the replica {} has not kept up, and is no longer in sync", self.name);
-                        self.update(|replica| replica.in_sync = false);
-                    }
+                    self.drop_if_lapsed(now);
                     if now - heard_at > Duration::from_secs(settings.replication_timeout.into()) {
                         return Err(io::Error::other("it has been silent for repl-timeout"));
                     }
@@ -258,7 +262,10 @@ impl Feed<'_> {
             as u64;
         self.update(|replica| (replica.applied, replica.heard_at) = (applied, now));
 
-        let Some(token) = number(4).filter(|_| node.may_grant_leases()) else { return Ok(true) };
+        let Some(token) = number(4).filter(|_| node.fence() != Fence::Superseded) else {
+            return Ok(true);
+        };
+        self.drop_if_lapsed(now);
         let (settings, was_in_sync) = (node.settings(), self.lease.until.is_some());
         let millis = settings.replica_ack_timeout;
         if settings.replica_ack {
@@ -270,10 +277,12 @@ impl Feed<'_> {
             ) {
                 return Ok(true);
             }
+            node.replicas.note_lease(now - node.started + Duration::from_millis(millis.into()));
             if !was_in_sync {
                 self.update(|replica| replica.in_sync = true);
                 log::info!("the replica {} is in sync", self.name);
             }
+            node.record_lease(millis)?;
             node.move_fence(Fence::Open, Fence::Raised)?;
         } else if self.lease.until.take().is_some() {
             self.update(|replica| replica.in_sync = false);

@@ -1,17 +1,23 @@
 //! Promotions, and the fence that keeps an old primary from going on by itself.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
 use crate::replicas::{assert_equal, in_sync, replica_of};
-use crate::support::{Server, free_port, items, wait_until};
+use crate::support::{Connection, Server, free_port, items, wait_until};
 
 fn with_guard(settings: &[&str]) -> Server {
     let server = Server::start(settings);
     assert_eq!(server.connect().run("BF.INSERT f ERROR 1e-9 ITEMS a"), "[1]");
     server.connect().run("BF.READY f").assert_ok();
     server
+}
+
+fn promote_as_sentinel_does(admin: &mut Connection) {
+    admin.write(b"MULTI\r\nSLAVEOF NO ONE\r\nCLIENT KILL TYPE normal\r\nEXEC\r\n").unwrap();
+    assert_eq!((0..4).map(|_| admin.receive().unwrap()).last().unwrap().items()[0], "+OK");
 }
 
 #[test]
@@ -64,8 +70,7 @@ fn a_promotion_as_sentinel_makes_it_leaves_the_old_primary_fenced_and_loses_no_a
                 .collect()
         });
         wait_until("the writer is at work", || has_written.load(SeqCst));
-        admin.write(b"MULTI\r\nSLAVEOF NO ONE\r\nCLIENT KILL TYPE normal\r\nEXEC\r\n").unwrap();
-        assert_eq!((0..4).map(|_| admin.receive().unwrap()).last().unwrap().items()[0], "+OK");
+        promote_as_sentinel_does(&mut admin);
         writing.join().unwrap()
     });
     assert_eq!(admin.count("BF.MEXISTS f", &acknowledged), acknowledged.len());
@@ -86,6 +91,70 @@ fn a_promotion_as_sentinel_makes_it_leaves_the_old_primary_fenced_and_loses_no_a
     assert_eq!(primary.connect().info_number("superseded"), 1);
     primary.connect().run(&format!("REPLICAOF 127.0.0.1 {}", promoted.port)).assert_ok();
     assert_equal(&promoted, &primary);
+}
+
+#[test]
+fn a_promoted_replica_waits_out_the_leases_of_a_stalled_primary_which_then_steps_down() {
+    let primary = with_guard(&["--replica-ack-timeout", "1000", "--min-replicas-to-write", "0"]);
+    let (promoted, sibling) = (replica_of(primary.port, &[]), replica_of(primary.port, &[]));
+    let (mut admin, mut reader) = (in_sync(&promoted), in_sync(&sibling));
+    primary.signal(Signal::STOP);
+    promote_as_sentinel_does(&mut admin);
+    assert_eq!([admin.run("BF.ADD f new"), reader.run("BF.GUARD f new")], ["1", "1"]);
+    primary.signal(Signal::CONT);
+    let mut client = primary.connect();
+    wait_until("it has heard", || client.info_number("superseded") == 1);
+    client.run("BF.ADD f late").assert_error("NOREPLICAS");
+    assert_eq!(client.run("BF.GUARD f new"), "1");
+}
+
+#[test]
+fn a_primary_that_wakes_up_replaced_turns_nobody_away_and_acknowledges_no_add() {
+    let primary = with_guard(&["--replica-ack-timeout", "1000"]);
+    let (promoted, sibling) = (replica_of(primary.port, &[]), replica_of(primary.port, &[]));
+    let (mut admin, _) = (in_sync(&promoted), in_sync(&sibling));
+    let mut clients: Vec<_> = (0..8).map(|_| primary.connect()).collect();
+    clients.iter_mut().for_each(|client| assert_eq!(client.run("BF.GUARD f new"), "0"));
+    primary.signal(Signal::STOP);
+    // These keep the clients' sockets ahead of the replicas' when the primary wakes up.
+    clients.iter_mut().for_each(|client| client.write(b"PING\r\n").unwrap());
+    promote_as_sentinel_does(&mut admin);
+    assert_eq!(admin.run("BF.ADD f new"), "1");
+    for client in &mut clients {
+        client.write(b"BF.GUARD f new\r\nBF.ADD f late\r\n").unwrap();
+    }
+    primary.signal(Signal::CONT);
+    for client in &mut clients {
+        assert_eq!([client.receive().unwrap(), client.receive().unwrap()], ["+PONG", "1"]);
+        client.receive().unwrap().assert_error("NOREPLICAS");
+    }
+}
+
+#[test]
+fn a_restarted_primary_waits_out_the_leases_that_it_granted_whatever_its_settings_say_now() {
+    let mut primary = with_guard(&["--replica-ack-timeout", "100", "--min-replicas-to-write", "0"]);
+    primary.connect().run("CONFIG SET replica-ack-timeout 1500").assert_ok();
+    let replica = replica_of(primary.port, &[]);
+    in_sync(&replica);
+    let killed_at = Instant::now();
+    primary.crash_and_restart();
+    assert_eq!(primary.connect().run("BF.ADD f b"), "1");
+    assert!(killed_at.elapsed() >= Duration::from_millis(1500));
+}
+
+#[test]
+fn a_replicas_data_stays_known_as_such_after_it_has_lost_its_place() {
+    let mut primary = with_guard(&[]);
+    let mut stray = replica_of(primary.port, &["--appendonly", "no"]);
+    in_sync(&stray);
+    primary.kill();
+    for restart in [Server::crash_and_restart, Server::restart] {
+        restart(&mut stray);
+        assert_eq!(stray.connect().info_number("slave_priority"), 0);
+    }
+    stray.args.clear();
+    stray.restart();
+    stray.connect().run("BF.ADD f b").assert_error("NOREPLICAS");
 }
 
 #[test]
