@@ -260,12 +260,12 @@ impl Feed<'_> {
             .filter(|_| args.get(1) == Some(b"ACK"))
             .ok_or_else(|| io::Error::other("it sent something other than an ACK"))?
             as u64;
+        self.drop_if_lapsed(now);
         self.update(|replica| (replica.applied, replica.heard_at) = (applied, now));
 
         let Some(token) = number(4).filter(|_| node.fence() != Fence::Superseded) else {
             return Ok(true);
         };
-        self.drop_if_lapsed(now);
         let (settings, was_in_sync) = (node.settings(), self.lease.until.is_some());
         let millis = settings.replica_ack_timeout;
         if settings.replica_ack {
