@@ -39,3 +39,12 @@ groups:
         annotations:
           summary: Replica {{ $labels.instance }} is not in sync with its primary.
           action: See master_link_error in its INFO replication.
+
+      - alert: BloomgateSuperseded
+        expr: bloomgate_superseded == 1
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} refuses filter writes, since its replica was promoted."
+          action: Give it a role with REPLICAOF.

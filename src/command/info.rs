@@ -11,7 +11,6 @@ use super::{REDIS_VERSION, admin};
 use crate::config::{Value, available_memory};
 use crate::keyspace::{Counter, DATABASES, unix_millis};
 use crate::node::{ClientKind, CommandStat, LinkState, Node, Phase, Stat, process};
-use crate::persist::Fence;
 use crate::resp::Args;
 
 #[rustfmt::skip]
@@ -253,7 +252,7 @@ fn replication(node: &Node, report: &mut Report) {
     }
     report.field("replicas_in_sync", node.replicas.in_sync());
     report.field("replicas_required", node.replicas_required(&settings));
-    report.flag("superseded", !node.role.is_replica() && node.fence() == Fence::Superseded);
+    report.flag("superseded", node.is_superseded());
     let (history, backlog) = (node.role.history.lock().clone(), node.storage.log.backlog.range());
     report.field("master_replid", history.id);
     report.field("master_replid2", history.previous.as_ref().map_or(&"0".repeat(40), |(id, _)| id));

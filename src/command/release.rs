@@ -2,9 +2,12 @@
 
 use super::batch::Held;
 use super::context::Awaits;
-use super::error::{Error, NO_REPLICAS, READ_ONLY, disk_failure};
+use super::error::{Error, NO_REPLICAS, READ_ONLY, disk_failure, error};
 use super::session::Session;
 use crate::resp::Reply;
+
+const UNCONFIRMED: Error =
+    error("ERR this server is stopping or has been demoted, so the write is not confirmed");
 
 /// Call it after [`execute`](super::execute) if it held any replies. Those whose changes cannot be
 /// made safe become errors. A write waits even if it changed nothing: its "already there" may rest
@@ -18,14 +21,14 @@ pub async fn release(session: &mut Session, reply: &mut Reply, held: &mut Vec<He
         tokio::task::yield_now().await;
     }
     let awaits_replicas = held.iter().any(|held| held.awaits == Awaits::LogAndReplicas);
-    if let Some(left) = node.inherited_leases_left()
-        && awaits_replicas
-        && session.settings.replica_ack
-    {
-        Box::pin(tokio::time::sleep(left)).await;
-    }
+    let inherited_leases =
+        node.inherited_leases_left().filter(|_| awaits_replicas && session.settings.replica_ack);
     let refusal = if log.write_through(position).is_err() || log.settle(position).await.is_err() {
         Some((Awaits::Log, disk_failure(log.failure())))
+    } else if let Some(left) = inherited_leases
+        && !Box::pin(node.stays_primary_for(left)).await
+    {
+        Some((Awaits::LogAndReplicas, UNCONFIRMED))
     } else if awaits_replicas
         && (node.replicas.any_to_wait_for() || node.lacks_replicas(0, &session.settings))
     {

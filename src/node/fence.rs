@@ -31,6 +31,10 @@ impl Node {
         [Fence::Open, Fence::Raised, Fence::Superseded][usize::from(level)]
     }
 
+    pub fn is_superseded(&self) -> bool {
+        !self.role.is_replica() && self.fence() == Fence::Superseded
+    }
+
     /// Sets the fence to `to` if it is `from`, once the data directory has that.
     pub fn move_fence(&self, from: Fence, to: Fence) -> io::Result<()> {
         if self.fence() != from {

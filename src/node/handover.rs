@@ -8,9 +8,8 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::Node;
+use super::{Node, Phase};
 use crate::keyspace::off_worker;
-use crate::persist::{Fence, ReplicationState};
 
 /// Times are microseconds since start-up.
 #[derive(Default)]
@@ -19,53 +18,71 @@ pub struct Handover {
     recorded: Mutex<Recorded>,
 }
 
-/// The length of lease that the data directory has, and when the last of that length is over.
 #[derive(Default)]
 struct Recorded {
+    /// The length of lease that the data directory has.
     millis: u32,
+    /// When all leases are over.
     until: u64,
 }
 
 /// A quarter more than the lease, since clocks drift and the grantor may have gone on for a moment.
-fn wait_micros(lease_millis: u64) -> u64 {
-    lease_millis.saturating_mul(1250)
+fn wait_micros(lease_millis: u32) -> u64 {
+    u64::from(lease_millis) * 1250
 }
 
 impl Handover {
-    pub(super) fn resume(&self, kept: &ReplicationState) {
-        let until =
-            if kept.fence == Fence::Open { 0 } else { wait_micros(kept.lease_millis.into()) };
+    pub(super) fn resume(&self, millis: u32) {
+        let until = wait_micros(millis);
         self.inherited_until.store(until, Ordering::Relaxed);
-        *self.recorded.lock() = Recorded { millis: kept.lease_millis, until };
+        *self.recorded.lock() = Recorded { millis, until };
     }
 }
 
 impl Node {
+    /// Call it before each grant, so that the next run knows how long to wait.
+    pub fn record_lease(&self, millis: u32) -> io::Result<()> {
+        let (mut recorded, now) = (self.handover.recorded.lock(), self.uptime_micros());
+        let until = now + wait_micros(millis);
+        // Otherwise a longer one is running, and the record of that covers this one.
+        if until >= recorded.until {
+            if millis != recorded.millis {
+                off_worker(|| {
+                    self.storage.update_replication(|state| state.lease_millis = millis)
+                })?;
+            }
+            *recorded = Recorded { millis, until };
+        }
+        Ok(())
+    }
+
+    /// Spares the next run its wait, if no lease can be running.
+    pub fn forget_ended_leases(&self) {
+        // If the disk refuses, the next run only waits for nothing.
+        let _ = self.record_lease(0);
+    }
+
     /// Our primary, which grants leases of this length, has just been heard from.
-    pub fn inherit_leases(&self, millis: u64) {
-        let until = self.uptime_micros().saturating_add(wait_micros(millis));
+    pub fn inherit_leases(&self, millis: u32) -> io::Result<()> {
+        let until = self.uptime_micros() + wait_micros(millis);
         self.handover.inherited_until.fetch_max(until, Ordering::Relaxed);
+        self.record_lease(millis)
     }
 
     #[inline]
     pub fn inherited_leases_left(&self) -> Option<Duration> {
         let until = Some(self.handover.inherited_until.load(Ordering::Relaxed));
-        until
-            .filter(|&until| until > 0)?
-            .checked_sub(self.uptime_micros())
-            .map(Duration::from_micros)
+        let left = until.filter(|&until| until > 0)?.checked_sub(self.uptime_micros());
+        left.map(Duration::from_micros)
     }
 
-    /// Call it before each grant, so that the next run knows how long to wait.
-    pub fn record_lease(&self, millis: u32) -> io::Result<()> {
-        let (mut recorded, now) = (self.handover.recorded.lock(), self.uptime_micros());
-        if millis < recorded.millis && now < recorded.until {
-            return Ok(());
+    /// Waits that long, and returns false if a shutdown or a demotion comes first.
+    pub async fn stays_primary_for(&self, time: Duration) -> bool {
+        let mut orders = self.role.orders.subscribe();
+        tokio::select! {
+            () = tokio::time::sleep(time) => true,
+            () = self.phase_becomes(|phase| phase != Phase::Serving) => false,
+            _ = orders.wait_for(|orders| orders.primary.is_some()) => false,
         }
-        if millis != recorded.millis {
-            off_worker(|| self.storage.update_replication(|state| state.lease_millis = millis))?;
-        }
-        *recorded = Recorded { millis, until: now + wait_micros(millis.into()) };
-        Ok(())
     }
 }

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering, fence};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -29,8 +29,8 @@ pub struct Replicas {
     by_client: Mutex<BTreeMap<u64, Replica>>,
     changed: watch::Sender<()>,
     in_sync: AtomicUsize,
-    /// Microseconds since start-up at which the last lease ends.
-    leased_until: AtomicU64,
+    /// Microseconds since start-up until which one of them is known not to have taken our place.
+    trusted_until: AtomicU64,
 }
 
 impl Replicas {
@@ -61,14 +61,14 @@ impl Replicas {
         self.in_sync.load(Ordering::Relaxed)
     }
 
-    pub fn note_lease(&self, until_uptime: Duration) {
-        self.leased_until.fetch_max(until_uptime.as_micros() as u64, Ordering::Relaxed);
+    pub fn trust_until(&self, uptime_micros: u64) {
+        self.trusted_until.fetch_max(uptime_micros, Ordering::Relaxed);
     }
 
-    /// As [`in_sync`](Self::in_sync), which lags if this server has stalled, but by the clock.
+    /// As [`in_sync`](Self::in_sync), but none if all word of them is old, as it is after a stall.
     #[inline]
     pub fn in_sync_at(&self, uptime_micros: u64) -> usize {
-        if uptime_micros < self.leased_until.load(Ordering::Relaxed) { self.in_sync() } else { 0 }
+        if uptime_micros < self.trusted_until.load(Ordering::Relaxed) { self.in_sync() } else { 0 }
     }
 
     /// Call it after a write has joined the change stream.

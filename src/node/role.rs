@@ -122,7 +122,7 @@ impl Node {
         self.role.link.lock().has_synced = kept.follows && kept.id.is_some();
         let fence = kept.fence.max(if is_stray { Fence::Raised } else { Fence::Open });
         self.fencing.resume(fence);
-        self.handover.resume(&kept);
+        self.handover.resume(kept.lease_millis);
         if is_stray {
             log::warn!(
                 "this is a replica's data, so filter writes are refused until REPLICAOF NO ONE"

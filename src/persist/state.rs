@@ -39,7 +39,7 @@ pub struct ReplicationState {
     /// The data came from a primary, which may have gone on without us.
     pub follows: bool,
     pub fence: Fence,
-    /// The longest lease that a replica of ours may hold.
+    /// The longest lease, of ours or of our primary's, that may be running.
     pub lease_millis: u32,
 }
 

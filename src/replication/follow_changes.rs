@@ -26,6 +26,7 @@ pub async fn follow(link: &mut Link<'_>) -> Result<Infallible> {
 
     let (mut messages, mut changes, mut confirmed, mut lease_millis) =
         (Requests::default(), Vec::new(), None, 0);
+    let mut primary_uptime = None;
     let mut next_ask = pin!(tokio::time::sleep(Duration::ZERO));
     loop {
         if link.receive(&mut messages.buffer, next_ask.as_mut()).await? > 0 {
@@ -41,14 +42,15 @@ pub async fn follow(link: &mut Link<'_>) -> Result<Infallible> {
                     (b"CHANGES", Some(bytes), _) => apply(node, &mut changes, bytes)?,
                     (b"LEASE", _, Some((asked_at, millis))) => {
                         node.set_lease(asked_at.saturating_add(millis.saturating_mul(1000)));
-                        lease_millis = millis;
+                        lease_millis = millis.try_into().context("the lease is too long")?;
                     }
                     (b"PING", ..) => {}
                     _ => bail!("the primary sent something other than its changes"),
                 }
+                primary_uptime = number(args.len() - 1);
                 messages.consume(1);
             }
-            node.inherit_leases(lease_millis);
+            node.inherit_leases(lease_millis).context("cannot record the primary's leases")?;
             node.role.link.lock().was_in_sync = node.holds_lease();
         }
 
@@ -57,16 +59,13 @@ pub async fn follow(link: &mut Link<'_>) -> Result<Infallible> {
         if asks {
             let interval = match lease_millis {
                 0 => FIRST_ASK_INTERVAL,
-                millis => Duration::from_millis(millis) / ASKS_PER_LEASE,
+                millis => Duration::from_millis(millis.into()) / ASKS_PER_LEASE,
             };
             next_ask.as_mut().reset(now + interval);
         }
         if confirmed.replace(applied) != Some(applied) || asks {
-            link.acknowledge(
-                applied,
-                (asks && node.settings().replica_ack).then(|| node.uptime_micros()),
-            )
-            .await?;
+            let ask = primary_uptime.filter(|_| asks && node.settings().replica_ack);
+            link.acknowledge(applied, ask.map(|theirs| [node.uptime_micros(), theirs])).await?;
         }
     }
 }

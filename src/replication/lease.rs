@@ -10,25 +10,16 @@ pub struct Lease {
     marked_at: Instant,
     /// Writes wait for the replica until then.
     pub until: Option<Instant>,
-    lapsed_at: Option<Instant>,
 }
 
 impl Lease {
     pub fn new(now: Instant, stream_end: u64) -> Self {
-        Self { mark: stream_end, marked_at: now, until: None, lapsed_at: None }
-    }
-
-    /// Returns whether it has only now been found to be over.
-    pub fn lapse(&mut self, now: Instant) -> bool {
-        self.until.take_if(|until| *until <= now).inspect(|_| self.lapsed_at = Some(now)).is_some()
+        Self { mark: stream_end, marked_at: now, until: None }
     }
 
     /// The replica has applied the stream up to `applied`, and asks. Returns whether it may have one.
     pub fn ask(&mut self, now: Instant, applied: u64, stream_end: u64, duration: Duration) -> bool {
-        // If it was this server that stalled, the asks at hand are old, and news of a promotion may
-        // lie behind them.
-        let may_be_stale = self.lapsed_at.is_some_and(|at| now - at < duration / 8);
-        if applied < self.mark || may_be_stale {
+        if applied < self.mark {
             return false;
         }
         // One that is far behind would stall every write from the moment that it joined.
@@ -58,7 +49,4 @@ fn a_replica_joins_only_when_close_and_stays_only_while_it_keeps_up() {
         "it lacks writes that waited at the last grant"
     );
     assert_eq!(lease.until, Some(at(7300)));
-    assert_eq!([7299, 9000, 9001].map(|now| lease.lapse(at(now))), [false, true, false]);
-    assert!(!lease.ask(at(9001), 9900, 9900, duration), "it may have asked long ago");
-    assert!(lease.ask(at(9250), 9900, 9900, duration));
 }

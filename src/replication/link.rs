@@ -69,14 +69,16 @@ impl Link<'_> {
     }
 
     /// Confirms what has been applied, once it is as safe here as `appendfsync` asks.
-    pub async fn acknowledge(&mut self, position: u64, lease_token: Option<u64>) -> Result<()> {
+    /// An `ask` for a lease is our uptime, and the primary's in its latest message.
+    pub async fn acknowledge(&mut self, position: u64, ask: Option<[u64; 2]>) -> Result<()> {
         let (log, end) = (&self.node.storage.log, self.node.keyspace.journal.end());
         if log.write_through(end).is_err() || log.settle(end).await.is_err() {
             bail!("this replica's log cannot be written");
         }
         let mut message = vec!["REPLCONF".into(), "ACK".into(), position.to_string()];
-        message
-            .extend(lease_token.into_iter().flat_map(|token| ["LEASE".into(), token.to_string()]));
+        if let Some([ours, theirs]) = ask {
+            message.extend(["LEASE".into(), ours.to_string(), theirs.to_string()]);
+        }
         Ok(in_time(self.node.settings().replication_timeout, self.connection.send(&message))
             .await?)
     }

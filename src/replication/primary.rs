@@ -1,4 +1,8 @@
 //! A primary's end of a link: the snapshot if one is needed, then the change stream and leases.
+//!
+//! Each message ends with our uptime, and an ask for a lease repeats the latest. A replica that is
+//! promoted acknowledges nothing for over a lease after it last heard from us, so until a lease past
+//! that uptime we know that it has not taken our place, however long the ask has lain unread.
 
 use std::fs::File;
 use std::io::{self, Seek};
@@ -130,7 +134,7 @@ impl Feed<'_> {
     }
 
     fn drop_if_lapsed(&mut self, now: Instant) {
-        if self.lease.lapse(now) {
+        if self.lease.until.take_if(|until| *until <= now).is_some() {
             log::warn!("the replica {} has not kept up, and is no longer in sync", self.name);
             self.update(|replica| replica.in_sync = false);
         }
@@ -263,11 +267,13 @@ impl Feed<'_> {
         self.drop_if_lapsed(now);
         self.update(|replica| (replica.applied, replica.heard_at) = (applied, now));
 
-        let Some(token) = number(4).filter(|_| node.fence() != Fence::Superseded) else {
-            return Ok(true);
-        };
+        let Some((token, heard_at)) = number(4).zip(number(5)) else { return Ok(true) };
         let (settings, was_in_sync) = (node.settings(), self.lease.until.is_some());
-        let millis = settings.replica_ack_timeout;
+        let (millis, uptime) = (settings.replica_ack_timeout, node.uptime_micros());
+        let trusted_until = uptime.min(heard_at as u64) + u64::from(millis) * 1000;
+        if node.is_superseded() || trusted_until <= uptime {
+            return Ok(true);
+        }
         if settings.replica_ack {
             if !self.lease.ask(
                 now,
@@ -277,7 +283,7 @@ impl Feed<'_> {
             ) {
                 return Ok(true);
             }
-            node.replicas.note_lease(now - node.started + Duration::from_millis(millis.into()));
+            node.replicas.trust_until(trusted_until);
             if !was_in_sync {
                 self.update(|replica| replica.in_sync = true);
                 log::info!("the replica {} is in sync", self.name);
@@ -318,13 +324,14 @@ async fn send_changes(
         if !backlog.read(reader, PIECE_BYTES, &mut changes) {
             return Err(fell_behind());
         }
+        let uptime = || node.uptime_micros().to_string();
         if !changes.is_empty() {
-            message.bulks([&b"CHANGES"[..], &changes]);
+            message.bulks([&b"CHANGES"[..], &changes, uptime().as_bytes()]);
         }
         if let Some(Grant { token, millis, .. }) =
             grant.take_if(|grant| reader.position() >= grant.after)
         {
-            message.bulks(["LEASE".into(), token.to_string(), millis.to_string()]);
+            message.bulks(["LEASE".into(), token.to_string(), millis.to_string(), uptime()]);
         }
         if message.buffer.is_empty() {
             tokio::select! {
@@ -333,7 +340,7 @@ async fn send_changes(
                     grant = *granted.borrow_and_update();
                     continue;
                 }
-                _ = heartbeat.tick() => message.bulks(["PING"]),
+                _ = heartbeat.tick() => message.bulks(["PING", &uptime()]),
             }
         }
         send(node, &mut output, &message.buffer).await?;

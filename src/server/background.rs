@@ -28,6 +28,7 @@ pub fn keep_house(node: &Node) {
         node.used_memory();
         if tick.is_multiple_of(10) {
             close_idle_clients(node);
+            node.forget_ended_leases();
             node.storage.log.backlog.trim();
             // The allocator returns freed memory to the system only when it is next used.
             mimalloc::collect(false);

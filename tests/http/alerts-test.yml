@@ -17,6 +17,10 @@ tests:
         values: 0+100x40
       - series: bloomgate_guard_unready_lookups_total{instance="b"}
         values: 0+100x3 300+0x36
+      - series: bloomgate_superseded{instance="a"}
+        values: 1+0x40
+      - series: bloomgate_superseded{instance="b"}
+        values: 1+0x1 0+0x38
       - series: bloomgate_log_failing{instance="a"}
         values: 1+0x40
       - series: bloomgate_log_failing{instance="b"}
@@ -54,3 +58,10 @@ tests:
             exp_annotations:
               summary: Replica a is not in sync with its primary.
               action: See master_link_error in its INFO replication.
+      - alertname: BloomgateSuperseded
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: a }
+            exp_annotations:
+              summary: a refuses filter writes, since its replica was promoted.
+              action: Give it a role with REPLICAOF.

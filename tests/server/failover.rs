@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
-use crate::replicas::{assert_equal, in_sync, replica_of};
+use crate::replicas::{Cable, assert_equal, in_sync, replica_of};
 use crate::support::{Connection, Server, free_port, items, wait_until};
 
 fn with_guard(settings: &[&str]) -> Server {
@@ -128,6 +128,36 @@ fn a_primary_that_wakes_up_replaced_turns_nobody_away_and_acknowledges_no_add() 
         assert_eq!([client.receive().unwrap(), client.receive().unwrap()], ["+PONG", "1"]);
         client.receive().unwrap().assert_error("NOREPLICAS");
     }
+}
+
+#[test]
+fn a_primary_does_not_trust_a_replica_on_the_strength_of_an_old_ask() {
+    let primary = with_guard(&["--replica-ack-timeout", "2000"]);
+    let cable = Cable::to(primary.port);
+    let promoted = replica_of(cable.port, &[]);
+    let (mut admin, mut client) = (in_sync(&promoted), primary.connect());
+    primary.signal(Signal::STOP);
+    wait_until("its asks have lain unread for a while", || {
+        admin.info_number("master_last_io_seconds_ago") >= 1
+    });
+    cable.cut(0);
+    primary.signal(Signal::CONT);
+    promote_as_sentinel_does(&mut admin);
+    assert_eq!([admin.run("BF.ADD f new"), client.run("BF.GUARD f new")], ["1", "1"]);
+}
+
+#[test]
+fn a_promoted_replica_still_waits_after_a_restart_until_it_is_demoted() {
+    let primary = with_guard(&["--replica-ack-timeout", "60000"]);
+    let mut promoted = replica_of(primary.port, &[]);
+    promote_as_sentinel_does(&mut in_sync(&promoted));
+    promoted.args.clear();
+    promoted.crash_and_restart();
+    let (mut writer, mut reader) = (promoted.connect(), promoted.connect());
+    writer.write(b"BF.ADD f new\r\n").unwrap();
+    wait_until("the add has been made", || reader.run("BF.EXISTS f new") == "1");
+    reader.run(&format!("REPLICAOF 127.0.0.1 {}", free_port())).assert_ok();
+    writer.receive().unwrap().assert_error("not confirmed");
 }
 
 #[test]

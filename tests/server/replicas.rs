@@ -31,15 +31,15 @@ pub fn assert_equal(primary: &Server, replica: &Server) {
 }
 
 /// A link to a primary that the test can cut.
-struct Cable {
-    port: u16,
+pub struct Cable {
+    pub port: u16,
     sockets: Arc<Mutex<Vec<TcpStream>>>,
     /// How many more of the primary's bytes it carries.
     allowance: Arc<AtomicUsize>,
 }
 
 impl Cable {
-    fn to(primary: u16) -> Self {
+    pub fn to(primary: u16) -> Self {
         let cable = Self {
             port: free_port(),
             sockets: Arc::default(),
@@ -70,7 +70,7 @@ impl Cable {
         cable
     }
 
-    fn cut(&self, allowance: usize) {
+    pub fn cut(&self, allowance: usize) {
         self.allowance.store(allowance, SeqCst);
         self.sockets
             .lock()

@@ -85,6 +85,7 @@ fn server_wide(node: &Node, status: &Status) -> impl Iterator<Item = Family> {
         (Gauge, "snapshot_failing", "1 if the latest snapshot failed.", status.snapshot_failing.into()),
         (Gauge, "replica", "1 on a replica, 0 on a primary.", status.replica.into()),
         (Gauge, "replica_out_of_sync", "1 on a replica that has lost its primary or may lack an add.", status.out_of_sync.into()),
+        (Gauge, "superseded", "1 on a primary that refuses filter writes since a replica was promoted.", node.is_superseded().into()),
         (Gauge, "replicas_connected", "Replicas that follow this server.", node.replicas.connected().len() as f64),
         (Gauge, "replicas_in_sync", "Replicas that confirm each filter write.", node.replicas.in_sync() as f64),
         (Gauge, "replicas_required", "Replicas that must be in sync for a filter write.", node.replicas_required(&node.settings()) as f64),
