@@ -20,6 +20,7 @@ pub struct Gate {
     out_of_sync: bool,
     /// That, or a primary that may have been replaced.
     pub may_be_behind: bool,
+    is_likely_replaced: bool,
     disk_failing: bool,
     lacks_replicas: bool,
 }
@@ -39,6 +40,7 @@ impl Gate {
             replica,
             out_of_sync: replica && loading || node.is_out_of_sync(settings),
             may_be_behind: node.may_be_behind(settings),
+            is_likely_replaced: node.is_likely_replaced(settings),
             disk_failing: node.storage.log.is_failing()
                 || failed_snapshot(node, settings).is_some(),
             lacks_replicas: node.lacks_replicas(node.replicas.in_sync(), settings),
@@ -52,6 +54,12 @@ impl Gate {
     #[inline]
     pub fn admit(self, flags: Flags, node: &Node) -> Result {
         if self == Self::default() { Ok(()) } else { self.examine(flags, node) }
+    }
+
+    /// Whether a check that is no guard's may answer "absent".
+    #[inline]
+    pub fn admit_absence(self) -> Result {
+        if self.is_likely_replaced { Err(NO_REPLICAS) } else { Ok(()) }
     }
 
     fn examine(self, flags: Flags, node: &Node) -> Result {

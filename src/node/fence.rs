@@ -35,6 +35,18 @@ impl Node {
         !self.role.is_replica() && self.fence() == Fence::Superseded
     }
 
+    /// Whether we have been told so, or were down and have had no replica in sync since. To lose a
+    /// replica while running is no such sign, or each of its restarts would fail our checks.
+    #[inline]
+    pub fn is_likely_replaced(&self, settings: &Settings) -> bool {
+        let has_sign = match self.fence() {
+            Fence::Open => false,
+            Fence::Raised => !self.replicas.any_was_trusted(),
+            Fence::Superseded => true,
+        };
+        has_sign && !self.role.is_replica() && self.lacks_replicas(0, settings)
+    }
+
     /// Sets the fence to `to` if it is `from`, once the data directory has that.
     pub fn move_fence(&self, from: Fence, to: Fence) -> io::Result<()> {
         if self.fence() != from {

@@ -65,6 +65,12 @@ impl Replicas {
         self.trusted_until.fetch_max(uptime_micros, Ordering::Relaxed);
     }
 
+    /// Whether any has been in sync since start-up.
+    #[inline]
+    pub fn any_was_trusted(&self) -> bool {
+        self.trusted_until.load(Ordering::Relaxed) > 0
+    }
+
     /// As [`in_sync`](Self::in_sync), but none if all word of them is old, as it is after a stall.
     #[inline]
     pub fn in_sync_at(&self, uptime_micros: u64) -> usize {

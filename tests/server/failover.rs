@@ -27,9 +27,14 @@ fn once_it_has_had_a_replica_a_primary_refuses_filter_writes_without_one() {
     in_sync(&replica);
     primary.connect().run("BF.ADD f a");
     replica.kill();
-    for restart in [|_: &mut Server| {}, Server::crash_and_restart] {
-        restart(&mut primary);
+    for is_restarted in [false, true] {
+        if is_restarted {
+            primary.crash_and_restart();
+        }
         let mut client = primary.connect();
+        for check in ["BF.EXISTS none z", "CF.MEXISTS none y z", "CF.COUNT none z"] {
+            assert_eq!(client.run(check).is_error(), is_restarted, "{check}");
+        }
         for command in ["BF.ADD f b", "BF.ADD f a", "CF.ADD c a", "RENAME f g"] {
             client.run(command).assert_error("min-replicas-to-write 0");
         }
@@ -104,8 +109,10 @@ fn a_promoted_replica_waits_out_the_leases_of_a_stalled_primary_which_then_steps
     primary.signal(Signal::CONT);
     let mut client = primary.connect();
     wait_until("it has heard", || client.info_number("superseded") == 1);
-    client.run("BF.ADD f late").assert_error("NOREPLICAS");
-    assert_eq!(client.run("BF.GUARD f new"), "1");
+    for command in ["BF.ADD f late", "BF.EXISTS f new", "BF.MEXISTS f a new"] {
+        client.run(command).assert_error("NOREPLICAS");
+    }
+    assert_eq!([client.run("BF.GUARD f new"), client.run("BF.EXISTS f a")], ["1", "1"]);
 }
 
 #[test]

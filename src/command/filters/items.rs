@@ -93,6 +93,9 @@ pub fn exists(ctx: &mut Context, family: Family, key: Key, items: Items) -> Resu
             items.len
         }
     };
+    if absent > 0 {
+        ctx.gate.admit_absence()?;
+    }
     ctx.tally.add(Stat::FilterChecks, items.len);
     ctx.tally.add(Stat::AbsentAnswers, absent);
     Ok(())
@@ -359,6 +362,7 @@ pub fn remove(ctx: &mut Context, hasher: Hasher, key: Key, items: Items) -> Resu
 
 /// Replies with how many copies of each item there are; at least one while the filter is half-loaded.
 pub fn count(ctx: &mut Context, family: Family, run: Run) -> Result {
+    ctx.gate.admit_absence()?;
     let stored = family.find(&ctx.txn, run.key)?;
     let Some((stored, filter)) = stored.map(|stored| (stored, stored.filter())) else {
         (0..run.count).for_each(|_| ctx.reply.integer(0));
