@@ -6,5 +6,8 @@ const MIN_RETURNED_KIB: std::ffi::c_long = 64;
 fn main() -> std::process::ExitCode {
     // By default only whole huge pages go back to the system, which strands what growing tables free.
     mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_min_size, MIN_RETURNED_KIB);
+    // To keep huge pages off its heap the allocator bans them for the process, but filters need them.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::thread::disable_transparent_huge_pages(false);
     bloomgate::cli::run()
 }

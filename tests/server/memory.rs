@@ -204,3 +204,16 @@ fn used_memory_is_within_fifteen_percent_of_the_resident_size() {
         )
     });
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_large_filter_may_have_huge_pages_and_the_heap_asks_for_none() {
+    let server = Server::start(&[]);
+    let read = |file| std::fs::read_to_string(format!("/proc/{}/{file}", server.pid())).unwrap();
+    let advised = || read("smaps").split_whitespace().filter(|flag| *flag == "hg").count();
+    let kernel_has_them = std::path::Path::new("/sys/kernel/mm/transparent_hugepage").exists();
+    assert_eq!(advised(), 0);
+    assert_eq!(server.connect().run("BF.RESERVE f 0.01 10000000"), "+OK");
+    assert_eq!(advised(), usize::from(kernel_has_them));
+    assert_eq!(read("status").contains("THP_enabled:\t1"), kernel_has_them);
+}
