@@ -6,11 +6,12 @@
 //! All of this is part of the file format.
 
 use std::num::NonZeroU8;
+use std::ops::Range;
 
 use bytes::{Buf, BufMut};
 
 use super::array::{Words, Writer};
-use super::chain::{Chain, Geometry, set_cells, test_cells};
+use super::chain::{Chain, Geometry, check_cells, set_cells};
 use super::digest::reduce;
 use super::kind::{MAX_ARRAY_BYTES, ensure, positions};
 use super::{BATCH, Digest, Estimate, FilterError, Hasher, LayerSummary, sizing};
@@ -45,26 +46,40 @@ impl Blocked {
         (layer as u64 * u64::from(MAX_SECTIONS) + u64::from(round)) * 4
     }
 
+    /// The item's block, counted from the start of section `round`, and the word that chose it.
+    #[inline(always)]
+    fn block_in_section(&self, digest: Digest, layer: usize, round: u32) -> (u32, u64) {
+        let word = digest.stream(Self::stream_start(layer, round));
+        (reduce(word, self.blocks.into()) as u32, word)
+    }
+
     /// The number of the item's block in section `round`.
     #[inline(always)]
     pub fn block(&self, digest: Digest, layer: usize, round: u32) -> usize {
-        let blocks = u64::from(self.blocks);
-        let in_section = reduce(digest.stream(Self::stream_start(layer, round)), blocks);
-        (u64::from(round) * blocks + in_section) as usize
+        round as usize * self.blocks as usize
+            + self.block_in_section(digest, layer, round).0 as usize
     }
 
-    /// Visits the first `probes` of the item's places in a block of 512 cells: 9 hash bits each.
+    /// Visits these of the item's places in a block of 512 cells: 9 hash bits each.
     #[inline(always)]
-    fn places(digest: Digest, layer: usize, round: u32, probes: u8, mut visit: impl FnMut(u64)) {
+    fn places(
+        digest: Digest,
+        layer: usize,
+        round: u32,
+        probes: Range<u8>,
+        mut visit: impl FnMut(u64),
+    ) {
         // The first three are the low bits of the word whose high bits choose the block. Constant
         // bounds let the compiler unroll this, and the exits are the same for every item.
         let mut done = 0;
         for (index, places) in [(0, SIFTING_PROBES), (1, 7), (2, 7)] {
             let word = digest.stream(Self::stream_start(layer, round) + index);
             for place in 0..places {
-                visit(word >> (9 * place) & 511);
+                if done >= probes.start {
+                    visit(word >> (9 * place) & 511);
+                }
                 done += 1;
-                if done == probes {
+                if done == probes.end && done > probes.start {
                     return;
                 }
             }
@@ -128,7 +143,9 @@ impl Geometry for Blocked {
     fn cells(&self, digest: Digest, layer: usize, round: u32, mut visit: impl FnMut(u64)) {
         let start = self.block(digest, layer, round) as u64 * self.block_cells();
         if self.block_words == BLOCK_WORDS {
-            return Self::places(digest, layer, round, self.probes, |place| visit(start + place));
+            return Self::places(digest, layer, round, 0..self.probes, |place| {
+                visit(start + place)
+            });
         }
         let (mut stream, mut left) = (Self::stream_start(layer, round), self.probes);
         while left > 0 {
@@ -143,13 +160,39 @@ impl Geometry for Blocked {
     }
 
     #[inline(always)]
-    fn test(&self, words: Words, digest: Digest, layer: usize, round: u32) -> bool {
-        if self.block_words != BLOCK_WORDS {
-            return test_cells(self, words, digest, layer, round);
+    fn check(
+        self,
+        words: Words,
+        digests: &[Digest],
+        layer: usize,
+        round: u32,
+        candidates: u64,
+    ) -> u64 {
+        if self.block_words != BLOCK_WORDS || self.probes <= SIFTING_PROBES {
+            return check_cells(self, words, digests, layer, round, candidates);
         }
-        let (line, mut all_on) = (words.line(self.block(digest, layer, round)), 1);
-        Self::places(digest, layer, round, self.probes, |bit| all_on &= line.bit(bit));
-        all_on == 1
+        // Short loops run faster than one, whose loads would wait for two multiplications each.
+        // The second drops most absent items, so that few need the third's hashing.
+        let (mut located, mut likely, mut passing) = ([(0, 0); BATCH], 0, 0);
+        let section = words.lines(round as usize * self.blocks as usize, self.blocks as usize);
+        for at in positions(candidates) {
+            let (block, word) = self.block_in_section(digests[at], layer, round);
+            section.prefetch(block as usize * 8);
+            located[at] = (block, word as u32);
+        }
+        for at in positions(candidates) {
+            let (line, places) = (section.line(located[at].0 as usize), u64::from(located[at].1));
+            likely |= (0..SIFTING_PROBES)
+                .fold(1, |all, place| all & line.bit(places >> (9 * place)))
+                << at;
+        }
+        for at in positions(likely) {
+            let (line, mut all_on) = (section.line(located[at].0 as usize), 1);
+            let others = SIFTING_PROBES..self.probes;
+            Self::places(digests[at], layer, round, others, |bit| all_on &= line.bit(bit));
+            passing |= all_on << at;
+        }
+        passing
     }
 
     #[inline(always)]
@@ -158,28 +201,8 @@ impl Geometry for Blocked {
             return set_cells(self, writer, digest, layer, round);
         }
         let (mut line, mut all_on) = (writer.line(self.block(digest, layer, round)), 1);
-        Self::places(digest, layer, round, self.probes, |bit| all_on &= line.turn_on(bit));
+        Self::places(digest, layer, round, 0..self.probes, |bit| all_on &= line.turn_on(bit));
         all_on == 0
-    }
-
-    #[inline(always)]
-    fn sift(&self, words: Words, digests: &[Digest], layer: usize, candidates: u64) -> Option<u64> {
-        if self.block_words != BLOCK_WORDS || self.probes <= SIFTING_PROBES {
-            return None;
-        }
-        // Two short loops run faster than one, whose loads would wait for two multiplications each.
-        let mut located = [(0, 0); BATCH];
-        for at in positions(candidates) {
-            let block = self.block(digests[at], layer, 0);
-            words.prefetch(block * 8);
-            located[at] = (block as u32, digests[at].stream(Self::stream_start(layer, 0)) as u32);
-        }
-        Some(positions(candidates).fold(0, |likely, at| {
-            let (line, places) = (words.line(located[at].0 as usize), u64::from(located[at].1));
-            let all_on =
-                (0..SIFTING_PROBES).fold(1, |all, place| all & line.bit(places >> (9 * place)));
-            likely | all_on << at
-        }))
     }
 
     fn estimate(&self, words: Words) -> Estimate {

@@ -10,7 +10,7 @@ use bytes::{Buf, BufMut};
 use multiversion::multiversion;
 
 use super::array::{Array, Words, Writer};
-use super::kind::{Kind, MAX_COUNT, MAX_LAYERS, all, ensure, plus, positions};
+use super::kind::{Kind, MAX_COUNT, MAX_LAYERS, all, ensure, plus, positions, prefetched};
 use super::{
     AddOptions, Added, BATCH, Digest, Edit, Estimate, FilterError, Growth, Hasher, LayerSummary,
     Summary,
@@ -43,28 +43,23 @@ pub(super) trait Geometry: Copy {
     /// Visits the item's cells of one round.
     fn cells(&self, digest: Digest, layer: usize, round: u32, visit: impl FnMut(u64));
 
-    /// Whether all of the item's cells of one round are in use.
+    /// The mask of those `candidates` whose cells of one round are all in use.
     #[inline(always)]
-    fn test(&self, words: Words, digest: Digest, layer: usize, round: u32) -> bool {
-        test_cells(self, words, digest, layer, round)
+    fn check(
+        self,
+        words: Words,
+        digests: &[Digest],
+        layer: usize,
+        round: u32,
+        candidates: u64,
+    ) -> u64 {
+        check_cells(self, words, digests, layer, round, candidates)
     }
 
     /// Sets the item's bits of one round, and returns whether any was off.
     #[inline(always)]
     fn set(&self, writer: &mut Writer, digest: Digest, layer: usize, round: u32) -> bool {
         set_cells(self, writer, digest, layer, round)
-    }
-
-    /// Drops most of the `candidates` that are absent, at less than the cost of testing them.
-    #[inline(always)]
-    fn sift(
-        &self,
-        _words: Words,
-        _digests: &[Digest],
-        _layer: usize,
-        _candidates: u64,
-    ) -> Option<u64> {
-        None
     }
 
     fn estimate(&self, words: Words) -> Estimate;
@@ -79,7 +74,23 @@ pub(super) trait Geometry: Copy {
 }
 
 #[inline(always)]
-pub(super) fn test_cells<G: Geometry>(
+pub(super) fn check_cells(
+    geometry: impl Geometry,
+    words: Words,
+    digests: &[Digest],
+    layer: usize,
+    round: u32,
+    candidates: u64,
+) -> u64 {
+    let mut passing = 0;
+    for at in prefetched(candidates, |at| geometry.prefetch(words, digests[at], layer, round)) {
+        passing |= u64::from(test_cells(&geometry, words, digests[at], layer, round)) << at;
+    }
+    passing
+}
+
+#[inline(always)]
+fn test_cells<G: Geometry>(
     geometry: &G,
     words: Words,
     digest: Digest,
@@ -133,44 +144,25 @@ impl<G: Geometry> Layer<G> {
 
     /// The mask of those `candidates` that this layer, the `index`th, may hold.
     #[inline(always)]
-    pub fn check(&self, index: usize, digests: &[Digest], candidates: u64) -> u64 {
-        self.prefetch(index, digests, candidates, 0);
-        self.check_prefetched(index, digests, candidates)
-    }
-
-    #[inline(always)]
-    fn check_prefetched(&self, index: usize, digests: &[Digest], mut candidates: u64) -> u64 {
-        let (geometry, words) = (self.geometry, self.array.words());
-        for round in 0..geometry.rounds() {
+    pub fn check(&self, index: usize, digests: &[Digest], mut candidates: u64) -> u64 {
+        for round in 0..self.geometry.rounds() {
             if candidates == 0 {
                 break;
             }
-            if round > 0 {
-                self.prefetch(index, digests, candidates, round);
-            }
-            let mut passing = 0;
-            for at in positions(candidates) {
-                passing |= u64::from(geometry.test(words, digests[at], index, round)) << at;
-            }
-            candidates = passing;
+            candidates = self.geometry.check(self.array.words(), digests, index, round, candidates);
         }
         candidates
     }
 
     #[inline(always)]
-    fn prefetch(&self, index: usize, digests: &[Digest], mask: u64, round: u32) {
+    pub fn prefetch_all_rounds(&self, index: usize, digests: &[Digest], mask: u64) {
         let words = self.array.words();
         if words.len() >= PREFETCHED_WORDS && digests.len() > 1 {
-            for at in positions(mask) {
-                self.geometry.prefetch(words, digests[at], index, round);
+            for round in 0..self.geometry.rounds() {
+                for at in positions(mask) {
+                    self.geometry.prefetch(words, digests[at], index, round);
+                }
             }
-        }
-    }
-
-    #[inline(always)]
-    pub fn prefetch_all_rounds(&self, index: usize, digests: &[Digest], mask: u64) {
-        for round in 0..self.geometry.rounds() {
-            self.prefetch(index, digests, mask, round);
         }
     }
 }
@@ -278,18 +270,7 @@ pub(super) fn check_layers<G: Geometry>(
     let mut found = 0;
     // The newest layer is the largest, so the likeliest to end the search.
     for (index, layer) in layers.iter().enumerate().rev() {
-        let unfound = candidates & !found;
-        // An item is absent from all layers but one, at least.
-        let sifted = if layers.len() > 1 {
-            layer.geometry.sift(layer.array.words(), digests, index, unfound)
-        } else {
-            None
-        };
-        let likely = sifted.unwrap_or_else(|| {
-            layer.prefetch(index, digests, unfound, 0);
-            unfound
-        });
-        found |= layer.check_prefetched(index, digests, likely);
+        found |= layer.check(index, digests, candidates & !found);
     }
     found
 }

@@ -10,11 +10,6 @@ use super::redis::murmur;
 pub struct Digest([u8; 16]);
 
 impl Digest {
-    #[inline]
-    fn from_halves(low: u64, high: u64) -> Self {
-        Self((u128::from(high) << 64 | u128::from(low)).to_le_bytes())
-    }
-
     /// The low and the high 64 bits.
     #[inline]
     pub fn halves(self) -> (u64, u64) {
@@ -55,31 +50,34 @@ impl Hasher {
     /// Hashes one item.
     #[inline(always)]
     pub fn digest(self, item: &[u8]) -> Digest {
-        match self {
+        Digest(u128::to_le_bytes(match self {
             // With the length known to be short, only that branch of XXH3 is inlined here.
             Self::Seeded(seed) if item.len() <= 16 => Self::xxh3(item, seed),
             _ => self.digest_any(item),
-        }
+        }))
     }
 
     #[inline(always)]
-    fn xxh3(item: &[u8], seed: u64) -> Digest {
-        Digest(xxhash_rust::xxh3::xxh3_128_with_seed(item, seed).to_le_bytes())
+    fn xxh3(item: &[u8], seed: u64) -> u128 {
+        xxhash_rust::xxh3::xxh3_128_with_seed(item, seed)
     }
 
+    /// A `u128` comes back in registers. A digest would pass through memory, and so would the
+    /// inlined one beside it, in a way that stalls the processor.
     #[inline(never)]
-    fn digest_any(self, item: &[u8]) -> Digest {
+    fn digest_any(self, item: &[u8]) -> u128 {
+        let from_halves = |low: u64, high: u64| u128::from(high) << 64 | u128::from(low);
         match self {
             Self::Seeded(seed) => Self::xxh3(item, seed),
             Self::RedisBloom => {
                 let first = murmur::hash64(item, murmur::MULTIPLIER_64);
-                Digest::from_halves(first, murmur::hash64(item, first))
+                from_halves(first, murmur::hash64(item, first))
             }
             Self::RedisBloom32 => {
                 let first = murmur::hash32(item, 0x9747_b28c);
-                Digest::from_halves(first.into(), murmur::hash32(item, first).into())
+                from_halves(first.into(), murmur::hash32(item, first).into())
             }
-            Self::RedisCuckoo => Digest::from_halves(murmur::hash64(item, 0), 0),
+            Self::RedisCuckoo => from_halves(murmur::hash64(item, 0), 0),
         }
     }
 }

@@ -7,6 +7,9 @@ use super::{Digest, FilterError, Hasher, LayerSummary};
 /// The most digests that one call takes, so that its answers fit the bits of a `u64`.
 pub const BATCH: usize = 64;
 
+/// A core keeps only about this many cache misses in flight, and stalls on a further prefetch.
+const AHEAD: usize = 16;
+
 /// The positions of the set bits of a batch's mask, lowest first.
 #[inline]
 pub fn positions(mut mask: u64) -> impl Iterator<Item = usize> + Clone {
@@ -15,6 +18,17 @@ pub fn positions(mut mask: u64) -> impl Iterator<Item = usize> + Clone {
         mask &= mask - 1;
         Some(position)
     })
+}
+
+/// Yields the positions of a mask, each [`AHEAD`] positions after it has gone to `prefetch`.
+#[inline(always)]
+pub(super) fn prefetched(
+    mask: u64,
+    mut prefetch: impl FnMut(usize),
+) -> impl Iterator<Item = usize> {
+    let mut ahead = positions(mask);
+    ahead.by_ref().take(AHEAD).for_each(&mut prefetch);
+    positions(mask).inspect(move |_| ahead.next().into_iter().for_each(&mut prefetch))
 }
 
 /// The mask with a bit for each of `len` digests.

@@ -46,15 +46,14 @@ impl<'a> Items<'a> {
         hasher: Hasher,
         mut visit: impl FnMut(usize, &[Digest]) -> Result<(), E>,
     ) -> Result<(), E> {
-        let (mut digests, mut start) = (Digests::new(), 0);
-        while start < self.len {
-            let end = self.len.min(start + BATCH);
-            digests.clear();
-            for index in start..end {
-                digests.push(hasher.digest(self.args.at(index * self.step)));
+        let mut room = Digests::new();
+        room.resize(self.len.min(BATCH), Digest::default());
+        for start in (0..self.len).step_by(BATCH) {
+            let digests = &mut room[..BATCH.min(self.len - start)];
+            for (digest, at) in digests.iter_mut().zip(start..) {
+                *digest = hasher.digest(self.args.at(at * self.step));
             }
-            visit(start, &digests)?;
-            start = end;
+            visit(start, digests)?;
         }
         Ok(())
     }

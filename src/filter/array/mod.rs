@@ -145,6 +145,12 @@ impl<'a> Words<'a> {
         Line(&self.0.as_chunks().0[index])
     }
 
+    /// The words of `count` such runs, from the `first` on.
+    #[inline(always)]
+    pub fn lines(self, first: usize, count: usize) -> Self {
+        Self(&self.0[first * 8..][..count * 8])
+    }
+
     /// The 64 bits from `bit` on; past the array's end they are arbitrary.
     #[inline]
     pub fn window(self, bit: u64) -> u64 {

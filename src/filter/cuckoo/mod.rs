@@ -11,6 +11,8 @@ mod table;
 
 use bytes::{Buf, BufMut};
 use hashbrown::HashMap;
+use multiversion::multiversion;
+use smallvec::SmallVec;
 
 use super::array::Array;
 use super::kind::{Kind, MAX_ARRAY_BYTES, MAX_COUNT, all, ensure, plus, positions};
@@ -184,7 +186,7 @@ impl Cuckoo {
     /// Adds a batch. Unless it `may_allocate`, it stops where the side counters need more memory.
     fn insert(&mut self, digests: &[Digest], only_new: bool, may_allocate: bool) -> Added {
         for table in &self.tables {
-            digests.iter().for_each(|&digest| table.prefetch(digest));
+            digests.iter().for_each(|&digest| _ = table.prefetch(digest));
         }
         let mut added = Added::default();
         for &digest in digests {
@@ -250,23 +252,32 @@ impl Cuckoo {
     }
 }
 
+/// Compiled twice, as [`check_layers`](super::chain::check_layers) is.
+#[multiversion(targets("x86_64+avx2+bmi1+bmi2"))]
+fn check_tables(tables: &[Table], digests: &[Digest]) -> u64 {
+    let (mut found, mut located) = (0, SmallVec::<[_; BATCH]>::new());
+    for table in tables.iter().rev() {
+        let unfound = positions(all(digests.len()) & !found);
+        located.clear();
+        located.extend(unfound.map(|at| (at, table.prefetch(digests[at]))));
+        for &(at, place) in &located {
+            found |= u64::from(table.holds(place)) << at;
+        }
+    }
+    found
+}
+
 impl Kind for Cuckoo {
     fn hasher(&self) -> Hasher {
         Hasher::Seeded(self.seed)
     }
 
     fn prefetch(&self, digest: Digest) {
-        self.tables.iter().rev().take(4).for_each(|table| table.prefetch(digest));
+        self.tables.iter().rev().take(4).for_each(|table| _ = table.prefetch(digest));
     }
 
     fn check(&self, digests: &[Digest], _now: u64) -> u64 {
-        self.tables.iter().rev().fold(0, |found, table| {
-            let unfound = all(digests.len()) & !found;
-            positions(unfound).for_each(|at| table.prefetch(digests[at]));
-            positions(unfound).fold(found, |found, at| {
-                found | u64::from(table.contains(table.entry(digests[at]))) << at
-            })
-        })
+        check_tables(&self.tables, digests)
     }
 
     fn add(&mut self, digests: &[Digest], options: AddOptions) -> Added {

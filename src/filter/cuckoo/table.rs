@@ -27,6 +27,13 @@ impl Entry {
     }
 }
 
+/// A fingerprint and both of its buckets.
+#[derive(Clone, Copy)]
+pub struct Located {
+    buckets: [u64; 2],
+    fingerprint: u64,
+}
+
 pub struct Table {
     pub level: u32,
     base_buckets: u64,
@@ -104,13 +111,24 @@ impl Table {
         slot * u64::from(self.width)
     }
 
-    #[inline]
-    pub fn prefetch(&self, digest: Digest) {
-        let (words, entry) = (self.array.words(), self.entry(digest));
-        for bucket in [entry.bucket, self.other(entry).bucket] {
-            words.prefetch((self.bit(bucket * SLOTS) / 64) as usize);
-            words.prefetch((self.bit(bucket * SLOTS + SLOTS) / 64) as usize);
+    #[inline(always)]
+    pub fn locate(&self, entry: Entry) -> Located {
+        Located {
+            buckets: [entry.bucket, self.other(entry).bucket],
+            fingerprint: entry.fingerprint,
         }
+    }
+
+    /// Returns what it worked out, for [`holds`](Self::holds).
+    #[inline(always)]
+    pub fn prefetch(&self, digest: Digest) -> Located {
+        let (words, located) = (self.array.words(), self.locate(self.entry(digest)));
+        for bucket in located.buckets {
+            let word = (self.bit(bucket * SLOTS) / 64) as usize;
+            words.prefetch(word);
+            words.prefetch(word + 1);
+        }
+        located
     }
 
     /// A word whose lowest set bit, if any, lies in the first of the lanes from `slot` on that
@@ -136,16 +154,19 @@ impl Table {
 
     /// Without a branch on the contents, which no predictor could guess.
     #[inline(always)]
-    pub fn contains(&self, entry: Entry) -> bool {
-        let words = self.array.words();
-        let (first, second) = (entry.bucket * SLOTS, self.other(entry).bucket * SLOTS);
-        let (mut found, mut slot) = (0, 0);
+    pub fn holds(&self, Located { buckets: [first, second], fingerprint }: Located) -> bool {
+        let (words, mut found, mut slot) = (self.array.words(), 0, 0);
         while slot < SLOTS {
-            found |= self.matches(words, first + slot, entry.fingerprint)
-                | self.matches(words, second + slot, entry.fingerprint);
+            found |= self.matches(words, first * SLOTS + slot, fingerprint)
+                | self.matches(words, second * SLOTS + slot, fingerprint);
             slot += self.lanes;
         }
         found != 0
+    }
+
+    #[inline(always)]
+    pub fn contains(&self, entry: Entry) -> bool {
+        self.holds(self.locate(entry))
     }
 
     /// Of the slots in the entry's two buckets that hold `wanted`, the earliest in its bucket.

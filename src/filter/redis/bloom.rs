@@ -4,6 +4,7 @@ use bytes::{Buf, BufMut};
 
 use crate::filter::array::Words;
 use crate::filter::chain::{Chain, Geometry, Layer, Layers};
+use crate::filter::digest::reduce;
 use crate::filter::kind::{Kind, MAX_ARRAY_BYTES, MAX_LAYERS, ensure, is_rate};
 use crate::filter::{Digest, Estimate, FilterError, Hasher, LayerSummary, sizing};
 
@@ -97,11 +98,31 @@ fn hashes_for(bits_per_item: f64) -> u32 {
     (0.693_147_180_559_945 * bits_per_item).ceil() as u32
 }
 
+/// Barrett's reduction. On many processors a 64-bit division costs more than the probe's cache miss.
+#[derive(Clone, Copy)]
+struct Modulus {
+    divisor: u64,
+    reciprocal: u64,
+}
+
+impl Modulus {
+    fn new(divisor: u64) -> Self {
+        Self { divisor, reciprocal: u64::MAX / divisor }
+    }
+
+    #[inline]
+    fn of(self, number: u64) -> u64 {
+        // This quotient is at most one too small.
+        let rest = number - reduce(number, self.reciprocal) * self.divisor;
+        rest.min(rest.wrapping_sub(self.divisor))
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(in crate::filter) struct Classic {
     /// With a `count` of 0: the [`Layer`] keeps that.
     header: LayerHeader,
-    modulus: u64,
+    modulus: Modulus,
 }
 
 impl Classic {
@@ -112,13 +133,13 @@ impl Classic {
         // The tightest rate that a double can hold needs 1,075 hashes.
         ensure((1..=1100).contains(&hashes) && power_of_two < 64 && 1 << power_of_two <= bits)?;
         let modulus = if power_of_two > 0 { 1 << power_of_two } else { bits };
-        Ok(Self { header: LayerHeader { count: 0, ..header }, modulus })
+        Ok(Self { header: LayerHeader { count: 0, ..header }, modulus: Modulus::new(modulus) })
     }
 
     #[inline]
     fn bit(&self, digest: Digest, probe: u32) -> u64 {
         let (start, step) = digest.halves();
-        start.wrapping_add(step.wrapping_mul(probe.into())) % self.modulus
+        self.modulus.of(start.wrapping_add(step.wrapping_mul(probe.into())))
     }
 }
 
@@ -233,6 +254,25 @@ impl Chain<Classic> {
             flags: self.scheme,
             expansion: self.expansion.into(),
             layers: self.layers.iter().map(current).collect(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_modulus_gives_what_a_division_would() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for power in 1..=45 {
+            for divisor in [1 << power, (1 << power) - 1, rng.u64(1..1 << power)] {
+                let last_multiple = u64::MAX / divisor * divisor;
+                let edges = [0, divisor - 1, divisor, last_multiple - 1, last_multiple, u64::MAX];
+                for number in edges.into_iter().chain((0..200).map(|_| rng.u64(..))) {
+                    assert_eq!(Modulus::new(divisor).of(number), number % divisor);
+                }
+            }
         }
     }
 }

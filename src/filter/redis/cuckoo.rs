@@ -4,7 +4,7 @@ use bytes::{Buf, BufMut};
 
 use super::murmur::MULTIPLIER_32;
 use crate::filter::array::Array;
-use crate::filter::kind::{Kind, MAX_ARRAY_BYTES, MAX_COUNT, all, ensure};
+use crate::filter::kind::{Kind, MAX_ARRAY_BYTES, MAX_COUNT, all, ensure, prefetched};
 use crate::filter::{
     AddOptions, Added, Digest, Edit, Estimate, FilterError, Growth, Hasher, Summary,
 };
@@ -232,10 +232,8 @@ impl Kind for RedisCuckoo {
     }
 
     fn check(&self, digests: &[Digest], _now: u64) -> u64 {
-        digests.iter().for_each(|&digest| self.prefetch(digest));
-        digests
-            .iter()
-            .rfold(0, |found, &digest| found << 1 | u64::from(self.contains(Item::new(digest))))
+        prefetched(all(digests.len()), |at| self.prefetch(digests[at]))
+            .fold(0, |found, at| found | u64::from(self.contains(Item::new(digests[at]))) << at)
     }
 
     fn add(&mut self, digests: &[Digest], options: AddOptions) -> Added {
