@@ -53,7 +53,7 @@ struct Step<'a> {
 }
 
 /// Runs waiting requests until none is left, the output is long, or one interrupts the connection.
-/// The replies in `scratch.held` must wait for the change stream's present end.
+/// The replies in `scratch.held` must wait for the change stream to be safe up to `last_write`.
 pub fn execute(
     node: &Node,
     session: &mut Session,
@@ -120,6 +120,9 @@ pub fn execute(
         }
         drop(steps);
         requests.consume(done);
+    }
+    if !scratch.held.is_empty() {
+        ctx.session.last_write = node.keyspace.journal.end();
     }
     ctx.tally.flush(stats);
 }

@@ -12,14 +12,9 @@ const UNCONFIRMED: Error =
 /// Call it after [`execute`](super::execute) if it held any replies. Those whose changes cannot be
 /// made safe become errors. A write waits even if it changed nothing: its "already there" may rest
 /// on another client's add that is not safe yet.
-pub async fn release(session: &mut Session, reply: &mut Reply, held: &mut Vec<Held>) {
-    let (node, position) = (&*session.node, session.node.keyspace.journal.end());
-    session.last_write = position;
+pub async fn release(session: &Session, reply: &mut Reply, held: &mut Vec<Held>) {
+    let (node, position) = (&*session.node, session.last_write);
     let log = &node.storage.log;
-    if log.written() < position {
-        // Lets the other connections that are ready run first, so that one write serves them all.
-        tokio::task::yield_now().await;
-    }
     let awaits_replicas = held.iter().any(|held| held.awaits == Awaits::LogAndReplicas);
     let inherited_leases =
         node.inherited_leases_left().filter(|_| awaits_replicas && session.settings.replica_ack);

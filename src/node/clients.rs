@@ -120,6 +120,8 @@ impl Client {
 #[derive(Default)]
 pub struct Clients {
     connected: Mutex<BTreeMap<u64, Arc<Client>>>,
+    /// The length of `connected`, for those who would not lock it.
+    count: AtomicUsize,
     last_id: AtomicU64,
     /// The sum of all `buffer_bytes`.
     buffer_bytes: AtomicUsize,
@@ -145,16 +147,20 @@ impl Clients {
             ..Client::default()
         });
         connected.insert(id, Arc::clone(&client));
+        self.count.store(connected.len(), Relaxed);
         Some(client)
     }
 
     pub fn remove(&self, client: &Client) {
         self.charge(client, 0, usize::MAX);
-        self.connected.lock().remove(&client.id);
+        let mut connected = self.connected.lock();
+        connected.remove(&client.id);
+        self.count.store(connected.len(), Relaxed);
     }
 
+    #[inline]
     pub fn count(&self) -> usize {
-        self.connected.lock().len()
+        self.count.load(Relaxed)
     }
 
     pub fn all(&self) -> Vec<Arc<Client>> {

@@ -8,6 +8,7 @@ use crate::resp::{Reply, Requests};
 
 /// Larger buffers count towards `maxmemory-clients`, and are freed rather than kept.
 pub const LARGE_BYTES: usize = 512 << 10;
+const SMALL_BATCH_BYTES: usize = 64 << 10;
 const POOLED: usize = 128;
 
 #[derive(Default)]
@@ -41,6 +42,15 @@ impl Buffers {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.requests.buffer.is_empty() && self.reply.buffer.is_empty()
+    }
+
+    /// Whether a batch that has run should let the other ready connections run before it replies.
+    /// One write to the log then serves them all, and replies that go out together cost a tenth
+    /// less, which pays only while all of their buffers stay in the cache.
+    #[inline]
+    pub fn are_worth_holding(&self, clients: usize) -> bool {
+        let is_small = self.requests.buffer.len() + self.reply.buffer.len() <= SMALL_BATCH_BYTES;
+        clients > 1 && is_small && (clients <= POOLED || !self.scratch.held.is_empty())
     }
 
     #[inline]

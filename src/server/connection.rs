@@ -43,8 +43,13 @@ pub async fn serve(stream: impl Stream + 'static, mut session: Session) {
             &mut buffers.reply,
             &mut buffers.scratch,
         );
+        if buffers.are_worth_holding(node.clients.count()) {
+            tokio::task::yield_now().await;
+        }
         if !buffers.scratch.held.is_empty() {
-            command::release(&mut session, &mut buffers.reply, &mut buffers.scratch.held).await;
+            socket.count_buffers(&session);
+            let buffers = socket.buffers();
+            command::release(&session, &mut buffers.reply, &mut buffers.scratch.held).await;
         }
         drop(busy);
 

@@ -107,15 +107,21 @@ impl<S: Stream> Socket<S> {
         self.charge(session).map(|()| Poll::Pending)
     }
 
+    /// Counts them towards `maxmemory-clients`, and returns false if they have grown past that.
     #[inline]
-    fn charge(&self, session: &Session) -> Result<(), End> {
+    pub fn count_buffers(&self, session: &Session) -> bool {
         let bytes = self.buffers.as_ref().map_or(0, |buffers| buffers.bytes()) + session.bytes();
         let counted = if bytes > LARGE_BYTES { bytes } else { 0 };
-        if session.node.clients.charge(
+        session.node.clients.charge(
             &session.client,
             counted,
             session.settings.clients_memory.bytes(),
-        ) {
+        )
+    }
+
+    #[inline]
+    fn charge(&self, session: &Session) -> Result<(), End> {
+        if self.count_buffers(session) {
             return Ok(());
         }
         Err(refuse(session, "the clients' buffers together have outgrown maxmemory-clients"))

@@ -93,11 +93,7 @@ impl Booted {
         let node = Arc::clone(&self.session.node);
         command::execute(&node, &mut self.session, &mut requests, &mut reply, &mut scratch);
         if awaits_release && !scratch.held.is_empty() {
-            self.runtime.block_on(command::release(
-                &mut self.session,
-                &mut reply,
-                &mut scratch.held,
-            ));
+            self.runtime.block_on(command::release(&self.session, &mut reply, &mut scratch.held));
         }
         let _ = node.storage.log.write_all();
         Reply::read(&mut &reply.buffer[..]).unwrap()

@@ -165,6 +165,22 @@ fn a_stalled_replica_is_dropped_and_has_stopped_saying_absent_by_then() {
 }
 
 #[test]
+fn a_large_reply_counts_as_client_memory_while_it_waits_for_a_replica() {
+    let primary = Server::start(&["--replica-ack-timeout", "60000"]);
+    let (mut client, mut watcher) = (primary.connect(), primary.connect());
+    client.run("SETRANGE large 4000000 x");
+    let replica = replica_of(primary.port, &[]);
+    in_sync(&replica);
+    replica.signal(Signal::STOP);
+    client.write(b"MULTI\r\nGET large\r\nBF.ADD f a\r\nEXEC\r\n").unwrap();
+    wait_until("it is counted", || watcher.info_number("mem_clients_normal") > 4_000_000);
+    replica.signal(Signal::CONT);
+    let replies: Vec<_> = (0..4).map(|_| client.receive().unwrap()).collect();
+    assert_eq!(replies[3].items()[1], "1");
+    wait_until("it is freed", || watcher.info_number("mem_clients_normal") == 0);
+}
+
+#[test]
 fn a_cut_link_resumes_within_the_backlog_and_keeps_the_old_data_until_a_full_sync_is_whole() {
     let primary = Server::start(&[
         "--min-replicas-to-write",
