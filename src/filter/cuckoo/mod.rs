@@ -21,7 +21,7 @@ use super::{
     AddOptions, Added, BATCH, Digest, Edit, Estimate, FilterError, Forecast, Growth, Hasher,
     Summary,
 };
-use table::{Entry, SLOTS, Table};
+use table::{Entry, Located, SLOTS, Table};
 
 /// Tighter rates would leave a 64-bit fingerprint too little room to widen.
 const MIN_RATE: f64 = 1e-12;
@@ -32,8 +32,7 @@ const MAX_TABLES: u32 = 32;
 const NEW_TABLE: u8 = 0;
 const MORE_REPEATS: u8 = 1;
 
-/// An entry in the lower of its two buckets, so that kicks do not change it, with its table's
-/// level in the bucket's top bits.
+/// An entry in the lower of its two buckets, with its table's level in the bucket's top bits.
 type RepeatKey = Entry;
 const LEVEL_SHIFT: u32 = 56;
 
@@ -49,9 +48,9 @@ pub(super) struct Cuckoo {
     repeats: HashMap<RepeatKey, u64, ahash::RandomState>,
 }
 
-fn repeat_key(table: &Table, entry: Entry) -> RepeatKey {
-    let bucket = entry.bucket.min(table.other(entry).bucket);
-    Entry { bucket: u64::from(table.level) << LEVEL_SHIFT | bucket, ..entry }
+fn repeat_key(level: u32, located: Located) -> RepeatKey {
+    let entry = located.lower();
+    Entry { bucket: u64::from(level) << LEVEL_SHIFT | entry.bucket, ..entry }
 }
 
 impl Cuckoo {
@@ -159,25 +158,32 @@ impl Cuckoo {
         Ok(Table::planned(self.header.buckets, self.base_width, level))
     }
 
-    /// The side counter of the newest entry that matches.
+    /// The level and entry of the newest match among the first `tables` tables.
     #[inline(always)]
-    fn newest_match(&self, digest: Digest) -> Option<RepeatKey> {
-        self.tables.iter().rev().find_map(|table| {
-            let entry = table.entry(digest);
-            table.contains(entry).then(|| repeat_key(table, entry))
-        })
+    fn newest_match(
+        &self,
+        tables: usize,
+        locate: impl Fn(&Table) -> Located,
+    ) -> Option<(u32, Located)> {
+        for table in self.tables[..tables].iter().rev() {
+            let entry = locate(table);
+            if table.holds(entry) {
+                return Some((table.level, entry));
+            }
+        }
+        None
     }
 
     /// Stores an entry in the oldest of the first `tables` tables that has room, and says where.
-    #[inline]
+    #[inline(always)]
     fn store(
         &mut self,
         tables: usize,
-        entry_for: impl Fn(&Table) -> Entry,
-    ) -> Option<(u32, Entry)> {
+        locate: impl Fn(&Table) -> Located,
+    ) -> Option<(u32, Located)> {
         let (capacity, never_grows) = (self.capacity, self.header.expansion == 0);
         self.tables[..tables].iter_mut().find_map(|table| {
-            let entry = entry_for(table);
+            let entry = locate(table);
             let has_room = never_grows || table.entries < capacity << table.level;
             (has_room && table.insert(entry)).then_some((table.level, entry))
         })
@@ -185,21 +191,22 @@ impl Cuckoo {
 
     /// Adds a batch. Unless it `may_allocate`, it stops where the side counters need more memory.
     fn insert(&mut self, digests: &[Digest], only_new: bool, may_allocate: bool) -> Added {
+        let (tables, mut located) = (self.tables.len(), SmallVec::<[_; BATCH]>::new());
         for table in &self.tables {
-            digests.iter().for_each(|&digest| _ = table.prefetch(digest));
+            located.extend(digests.iter().map(|&digest| table.prefetch(digest)));
         }
         let mut added = Added::default();
-        for &digest in digests {
-            let stored = match self.newest_match(digest) {
+        for at in 0..digests.len() {
+            let locate = |table: &Table| located[table.level as usize * digests.len() + at];
+            let held = self.newest_match(tables, locate);
+            let stored = match held.map(|(level, entry)| repeat_key(level, entry)) {
                 Some(_) if only_new => false,
                 Some(key) if !may_allocate && self.lacks_counter_for(key) => break,
                 Some(key) => {
                     self.count_repeats(key, 1);
                     true
                 }
-                None if self.store(self.tables.len(), |table| table.entry(digest)).is_some() => {
-                    true
-                }
+                None if self.store(tables, locate).is_some() => true,
                 None => break,
             };
             self.header.items = plus(self.header.items, stored.into());
@@ -236,18 +243,18 @@ impl Cuckoo {
     }
 
     fn move_to_older(&mut self, level: usize, entry: Entry) -> bool {
-        let entry_for = |table: &Table| entry.older(level as u32 - table.level);
-        let held = self.tables[..level].iter().rev().find(|table| table.contains(entry_for(table)));
-        let joined = held.map(|table| (table.level, entry_for(table)));
-        let Some((older, moved)) = joined.or_else(|| self.store(level, entry_for)) else {
+        let locate = |table: &Table| table.locate_entry(entry.older(level as u32 - table.level));
+        let joined = self.newest_match(level, locate);
+        let Some((older, moved)) = joined.or_else(|| self.store(level, locate)) else {
             return false;
         };
-        let repeats = self.repeats.remove(&repeat_key(&self.tables[level], entry)).unwrap_or(0);
+        let here = locate(&self.tables[level]);
+        let repeats = self.repeats.remove(&repeat_key(level as u32, here)).unwrap_or(0);
         let repeats = repeats + u64::from(joined.is_some());
         if repeats > 0 {
-            self.count_repeats(repeat_key(&self.tables[older as usize], moved), repeats);
+            self.count_repeats(repeat_key(older, moved), repeats);
         }
-        self.tables[level].remove(entry);
+        self.tables[level].remove(here);
         true
     }
 }
@@ -285,7 +292,7 @@ impl Kind for Cuckoo {
     }
 
     fn plan_growth(&self, digest: Digest, _now: u64) -> Result<Growth, FilterError> {
-        if self.newest_match(digest).is_some() {
+        if self.newest_match(self.tables.len(), |table| table.locate(digest)).is_some() {
             return Ok(Growth {
                 bytes: self.repeats.allocation_size() * 2,
                 plan: vec![MORE_REPEATS],
@@ -319,12 +326,13 @@ impl Kind for Cuckoo {
     }
 
     fn remove(&mut self, digest: Digest) -> Result<bool, FilterError> {
-        let Some(key) = self.newest_match(digest) else { return Ok(false) };
+        let held = self.newest_match(self.tables.len(), |table| table.locate(digest));
+        let Some((level, entry)) = held else { return Ok(false) };
+        let key = repeat_key(level, entry);
         match self.repeats.get_mut(&key) {
             Some(1) => drop(self.repeats.remove(&key)),
             Some(copies) => *copies -= 1,
-            None => self.tables[(key.bucket >> LEVEL_SHIFT) as usize]
-                .remove(Entry { bucket: key.bucket % (1 << LEVEL_SHIFT), ..key }),
+            None => self.tables[level as usize].remove(entry),
         }
         self.header.items = self.header.items.saturating_sub(1);
         self.header.deletes = plus(self.header.deletes, 1);
@@ -332,10 +340,12 @@ impl Kind for Cuckoo {
     }
 
     fn count(&self, digest: Digest) -> Result<u64, FilterError> {
-        let entries = self.tables.iter().map(|table| (table, table.entry(digest)));
-        let held = entries.filter(|&(table, entry)| table.contains(entry));
+        let entries = self.tables.iter().map(|table| (table, table.locate(digest)));
+        let held = entries.filter(|&(table, entry)| table.holds(entry));
         Ok(held
-            .map(|(table, entry)| 1 + self.repeats.get(&repeat_key(table, entry)).unwrap_or(&0))
+            .map(|(table, entry)| {
+                1 + self.repeats.get(&repeat_key(table.level, entry)).unwrap_or(&0)
+            })
             .sum())
     }
 

@@ -34,6 +34,14 @@ pub struct Located {
     fingerprint: u64,
 }
 
+impl Located {
+    /// In the lower of its buckets, so that kicks do not change it.
+    #[inline]
+    pub fn lower(self) -> Entry {
+        Entry { bucket: self.buckets[0].min(self.buckets[1]), fingerprint: self.fingerprint }
+    }
+}
+
 pub struct Table {
     pub level: u32,
     base_buckets: u64,
@@ -41,6 +49,8 @@ pub struct Table {
     /// How many slots fit one 64-bit read, and a word with the lowest bit of each.
     lanes: u64,
     lane_ones: u64,
+    /// Divides a bit's number by `width`, as a fraction of 2 to the 16th.
+    lanes_per_bit: u32,
     pub entries: u64,
     pub array: Array,
 }
@@ -60,6 +70,7 @@ impl Table {
             width,
             lanes,
             lane_ones,
+            lanes_per_bit: (1u32 << 16).div_ceil(width),
             entries: 0,
             array: Array::unallocated(),
         }
@@ -85,20 +96,28 @@ impl Table {
         (word >> 1) >> (63 - self.level)
     }
 
-    #[inline]
-    pub fn entry(&self, digest: Digest) -> Entry {
+    #[inline(always)]
+    pub fn locate(&self, digest: Digest) -> Located {
         let (place, print) = digest.halves();
         let base = reduce(print, (1 << (self.width - self.level)) - 1) + 1;
         let fresh = digest.stream(0);
-        Entry {
+        self.locate_entry(Entry {
             bucket: reduce(place, self.base_buckets) << self.level | self.extension(fresh),
             fingerprint: base << self.level | self.extension(fresh << 32),
+        })
+    }
+
+    #[inline(always)]
+    pub fn locate_entry(&self, entry: Entry) -> Located {
+        Located {
+            buckets: [entry.bucket, self.other(entry).bucket],
+            fingerprint: entry.fingerprint,
         }
     }
 
     /// The same fingerprint in its other bucket.
     #[inline]
-    pub fn other(&self, entry: Entry) -> Entry {
+    fn other(&self, entry: Entry) -> Entry {
         let mixed = mix(entry.fingerprint >> self.level);
         let (sum, base) = (reduce(mixed, self.base_buckets), entry.bucket >> self.level);
         let other_base = if sum >= base { sum - base } else { sum + self.base_buckets - base };
@@ -111,18 +130,10 @@ impl Table {
         slot * u64::from(self.width)
     }
 
-    #[inline(always)]
-    pub fn locate(&self, entry: Entry) -> Located {
-        Located {
-            buckets: [entry.bucket, self.other(entry).bucket],
-            fingerprint: entry.fingerprint,
-        }
-    }
-
-    /// Returns what it worked out, for [`holds`](Self::holds).
+    /// Locates the digest, and starts loading its buckets.
     #[inline(always)]
     pub fn prefetch(&self, digest: Digest) -> Located {
-        let (words, located) = (self.array.words(), self.locate(self.entry(digest)));
+        let (words, located) = (self.array.words(), self.locate(digest));
         for bucket in located.buckets {
             let word = (self.bit(bucket * SLOTS) / 64) as usize;
             words.prefetch(word);
@@ -146,7 +157,8 @@ impl Table {
         loop {
             let matches = self.matches(words, bucket * SLOTS + place, wanted);
             if place + self.lanes == SLOTS || matches != 0 {
-                return SLOTS.min(place + u64::from(matches.trailing_zeros() / self.width));
+                let lane = (matches.trailing_zeros() * self.lanes_per_bit) >> 16;
+                return SLOTS.min(place + u64::from(lane));
             }
             place += self.lanes;
         }
@@ -164,18 +176,12 @@ impl Table {
         found != 0
     }
 
-    #[inline(always)]
-    pub fn contains(&self, entry: Entry) -> bool {
-        self.holds(self.locate(entry))
-    }
-
     /// Of the slots in the entry's two buckets that hold `wanted`, the earliest in its bucket.
     /// A free one is then in the emptier bucket, which puts off the need to move entries.
     #[inline(always)]
-    fn find(&self, entry: Entry, wanted: u64) -> Option<u64> {
-        let other = self.other(entry).bucket;
-        let first = (self.place_in(entry.bucket, wanted), entry.bucket);
-        let second = (self.place_in(other, wanted), other);
+    fn find(&self, Located { buckets: [first, second], .. }: Located, wanted: u64) -> Option<u64> {
+        let first = (self.place_in(first, wanted), first);
+        let second = (self.place_in(second, wanted), second);
         let (place, bucket) = std::hint::select_unpredictable(second.0 < first.0, second, first);
         (place < SLOTS).then_some(bucket * SLOTS + place)
     }
@@ -199,7 +205,7 @@ impl Table {
         old
     }
 
-    pub fn remove(&mut self, entry: Entry) {
+    pub fn remove(&mut self, entry: Located) {
         if let Some(slot) = self.find(entry, entry.fingerprint) {
             self.store(slot, FREE);
             self.entries = self.entries.saturating_sub(1);
@@ -208,13 +214,16 @@ impl Table {
 
     /// Stores the entry, moving others aside if need be. On failure the table is as it was.
     #[inline(always)]
-    pub fn insert(&mut self, entry: Entry) -> bool {
+    pub fn insert(&mut self, entry: Located) -> bool {
         let stored = match self.find(entry, FREE) {
             Some(slot) => {
                 self.store(slot, entry.fingerprint);
                 true
             }
-            None => self.insert_by_kicking(entry),
+            None => self.insert_by_kicking(Entry {
+                bucket: entry.buckets[0],
+                fingerprint: entry.fingerprint,
+            }),
         };
         self.entries = (self.entries + u64::from(stored)).min(self.slots());
         stored
