@@ -213,6 +213,8 @@ fn threads() {
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() {
+    // As the server does.
+    rustix::thread::disable_transparent_huge_pages(false).unwrap();
     let wanted: Vec<String> =
         std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     for (name, part) in

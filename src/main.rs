@@ -6,7 +6,7 @@ const MIN_RETURNED_KIB: std::ffi::c_long = 64;
 fn main() -> std::process::ExitCode {
     // By default only whole huge pages go back to the system, which strands what growing tables free.
     mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_min_size, MIN_RETURNED_KIB);
-    // To keep huge pages off its heap the allocator bans them for the process, but filters need them.
+    // Large filters ask for huge pages, which `small-heap-pages` has banned along with the heap's.
     #[cfg(target_os = "linux")]
     let _ = rustix::thread::disable_transparent_huge_pages(false);
     bloomgate::cli::run()
