@@ -181,23 +181,20 @@ fn rate_on_threads(
 }
 
 fn threads() {
-    let home = tempfile::TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-    let node = Arc::new(
-        Node::open(
-            Settings { dir: home.path().into(), ..Settings::default() },
-            None,
-            Machine::default(),
-        )
-        .unwrap(),
-    );
-    node.load().unwrap();
-    InProcess::new(&node)
-        .run(&node, b"BF.RESERVE f0 0.01 200000000\r\nBF.RESERVE f1 0.01 200000000\r\n");
     println!("\n| Millions of items a second | One thread | Two | Ratio |\n|---|--:|--:|--:|");
-    for (name, command, filters) in [
-        ("BF.MADD x1000 on separate filters", "BF.MADD", 2),
-        ("BF.MEXISTS x1000 on one filter", "BF.MEXISTS", 1),
+    for (name, command, filters, append_only) in [
+        ("BF.MADD x1000 on separate filters", "BF.MADD", 2, true),
+        ("Floor: the same without a log", "BF.MADD", 2, false),
+        ("BF.MEXISTS x1000 on one filter", "BF.MEXISTS", 1, true),
     ] {
+        let home = tempfile::TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let settings = Settings { dir: home.path().into(), append_only, ..Settings::default() };
+        let node = Arc::new(Node::open(settings, None, Machine::default()).unwrap());
+        node.load().unwrap();
+        InProcess::new(&node)
+            .run(&node, b"BF.RESERVE f0 0.01 200000000\r\nBF.RESERVE f1 0.01 200000000\r\n");
+        // So that lookups meet bits, and no turn meets a page fault.
+        rate_on_threads(&node, 2, "BF.MADD", |thread| format!("f{thread}"));
         let mut turns = [0; 7].map(|_| {
             [1, 2].map(|threads| {
                 rate_on_threads(&node, threads, command, |thread| format!("f{}", thread % filters))
