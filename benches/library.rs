@@ -4,12 +4,13 @@ use std::hint::black_box;
 use std::sync::Arc;
 use std::time::Instant;
 
-use bloomgate::command::{self, Scratch, Session};
-use bloomgate::config::Settings;
 use bloomgate::filter::{AddOptions, BATCH, BloomParams, CuckooParams, Filter};
-use bloomgate::node::Node;
-use bloomgate::persist::Machine;
-use bloomgate::resp::{Reply, Requests};
+use bloomgate::internals::commands::TABLE;
+use bloomgate::internals::config::Settings;
+use bloomgate::internals::engine::{self, Scratch, Session};
+use bloomgate::internals::node::Node;
+use bloomgate::internals::persist::Machine;
+use bloomgate::internals::resp::{Reply, Requests};
 
 const CAPACITY: u64 = 100_000_000;
 const MEASURED: u64 = 10_000_000;
@@ -133,7 +134,7 @@ struct InProcess(Session, Requests, Reply, Scratch);
 impl InProcess {
     fn new(node: &Arc<Node>) -> Self {
         Self(
-            Session::new(Arc::clone(node), Arc::default()),
+            Session::new(&TABLE, Arc::clone(node), Arc::default()),
             Requests::default(),
             Reply::default(),
             Scratch::default(),
@@ -144,7 +145,7 @@ impl InProcess {
         let Self(session, requests, reply, scratch) = self;
         requests.buffer.extend_from_slice(request);
         requests.decode(session.limits()).unwrap();
-        command::execute(node, session, requests, reply, scratch);
+        engine::execute(node, session, requests, reply, scratch);
         assert!(requests.ready() == 0 && !reply.buffer.starts_with(b"-"));
         if !scratch.held.is_empty() {
             node.storage.log.write_all().unwrap();

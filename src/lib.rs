@@ -1,35 +1,59 @@
 //! Bloomgate is a Redis-compatible server for Bloom filters and their relatives that never answers
 //! a false "absent".
 //!
-//! As a library it offers [`filter`]: the filters themselves, with no server. The other modules
-//! are the server's, public only for its tests, benchmarks and fuzzers, and may change at any time.
-//! Each imports only from those after it in this list.
-
-#[doc(hidden)]
-pub mod cli;
-
-#[doc(hidden)]
-pub mod server;
-
-#[doc(hidden)]
-pub mod replication;
-
-#[doc(hidden)]
-pub mod command;
-
-#[doc(hidden)]
-pub mod node;
-
-#[doc(hidden)]
-pub mod persist;
-
-#[doc(hidden)]
-pub mod keyspace;
+//! As a library it offers [`filter`]: the filters themselves. With `default-features = false`
+//! nothing of the server is built.
 
 pub mod filter;
 
-#[doc(hidden)]
-pub mod config;
+#[cfg(feature = "server")]
+mod cli;
+#[cfg(feature = "server")]
+mod commands;
+#[cfg(feature = "server")]
+mod config;
+#[cfg(feature = "server")]
+mod engine;
+#[cfg(feature = "server")]
+mod keyspace;
+#[cfg(feature = "server")]
+mod node;
+#[cfg(feature = "server")]
+mod persist;
+#[cfg(feature = "server")]
+mod replication;
+#[cfg(feature = "server")]
+mod resp;
+#[cfg(feature = "server")]
+mod server;
 
+#[cfg(feature = "server")]
 #[doc(hidden)]
-pub mod resp;
+pub use cli::run;
+
+/// For this repository's tests, benchmarks and fuzzers. It may change at any time.
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals {
+    pub mod commands {
+        pub use crate::commands::*;
+    }
+    pub mod config {
+        pub use crate::config::*;
+    }
+    pub mod engine {
+        pub use crate::engine::*;
+    }
+    pub mod keyspace {
+        pub use crate::keyspace::*;
+    }
+    pub mod node {
+        pub use crate::node::*;
+    }
+    pub mod persist {
+        pub use crate::persist::*;
+    }
+    pub mod resp {
+        pub use crate::resp::*;
+    }
+}

@@ -9,5 +9,5 @@ fn main() -> std::process::ExitCode {
     // Large filters ask for huge pages, which `small-heap-pages` has banned along with the heap's.
     #[cfg(target_os = "linux")]
     let _ = rustix::thread::disable_transparent_huge_pages(false);
-    bloomgate::cli::run()
+    bloomgate::run()
 }

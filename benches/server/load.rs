@@ -168,7 +168,7 @@ impl Wire {
             Transport::Resp2 | Transport::Resp3 => Box::new(tcp(server.port)) as Box<dyn Duplex>,
             Transport::Unix => Box::new(UnixStream::connect(server.socket_path()).unwrap()),
             Transport::Tls => {
-                let config = bloomgate::config::tls::client_config(
+                let config = bloomgate::internals::config::tls::client_config(
                     Some(server.certificates.authority.as_ref()),
                     None,
                 )

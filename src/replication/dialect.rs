@@ -1,7 +1,7 @@
 //! RedisBloom guesses at options that Bloomgate refuses, and replicates commands as they were typed.
 //! This respells such a command so that it means here what RedisBloom took it to mean.
 
-use crate::command;
+use crate::commands::TABLE;
 use crate::resp::{Args, Reply, parse_integer};
 
 /// The key whose string or filter a command that Bloomgate does not have may change or replace.
@@ -38,7 +38,7 @@ pub fn translate(args: Args, out: &mut Reply) -> bool {
             });
             return true;
         }
-        _ if command::find(args).is_none() => return false,
+        _ if TABLE.find(args).is_none() => return false,
         _ => None,
     };
     match respelled {

@@ -10,8 +10,9 @@ use anyhow::{Context, Result, anyhow};
 use super::link::{Link, Stuck};
 use super::sync::{self, Synced};
 use super::{STREAM_LIMITS, dialect, in_time};
-use crate::command::{self, Scratch, Session};
+use crate::commands::TABLE;
 use crate::config::{DefaultLayout, Setting, Settings};
+use crate::engine::{self, Scratch, Session};
 use crate::node::{LinkState, Node, random_id};
 use crate::resp::client::Frame;
 use crate::resp::{Args, Reply, Requests, quote};
@@ -110,7 +111,7 @@ impl RedisPrimary {
         Ok(Self {
             id: synced.id,
             offset,
-            session: Session::of_primary(Arc::clone(node), defaults, db),
+            session: Session::of_redis_upstream(&TABLE, Arc::clone(node), defaults, db),
         })
     }
 
@@ -193,7 +194,7 @@ impl Runner {
     fn run(&mut self, node: &Node, session: &mut Session) -> Result<()> {
         self.requests.buffer.append(&mut self.gathered.buffer);
         while self.requests.decode(STREAM_LIMITS).map(|()| self.requests.ready() > 0)? {
-            command::execute(
+            engine::execute(
                 node,
                 session,
                 &mut self.requests,
@@ -204,7 +205,7 @@ impl Runner {
             self.scratch.held.clear();
             if let Some((name, error)) = session.refused.take() {
                 anyhow::ensure!(
-                    error != command::HALF_LOADED,
+                    error != engine::error::HALF_LOADED,
                     Diverged("a filter whose chunks it did not replicate")
                 );
                 let (cause, name) = (&error.0, name.to_uppercase());

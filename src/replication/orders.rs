@@ -9,7 +9,7 @@ use rustls::ClientConfig;
 use super::follow_redis::RedisPrimary;
 use super::link::{Fatal, Link, Stuck};
 use super::{follow_changes, follow_redis, in_time};
-use crate::command::LINK_VERSION;
+use crate::commands::LINK_VERSION;
 use crate::config::{Address, Settings};
 use crate::node::{ClientKind, LinkState, Node, Phase};
 use crate::resp::client::{Client, Frame};

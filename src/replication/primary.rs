@@ -15,7 +15,7 @@ use tokio::sync::{Semaphore, watch};
 
 use super::in_time;
 use super::lease::Lease;
-use crate::command::Session;
+use crate::engine::Session;
 use crate::node::{ClientKind, Node, Replica, Stat};
 use crate::persist::Fence;
 use crate::persist::log::Reader;

@@ -3,7 +3,7 @@
 
 use std::cell::RefCell;
 
-use crate::command::Scratch;
+use crate::engine::Scratch;
 use crate::resp::{Reply, Requests};
 
 /// Larger buffers count towards `maxmemory-clients`, and are freed rather than kept.

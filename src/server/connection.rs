@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::socket::{End, Socket};
-use crate::command::{self, Interrupt, Session};
+use crate::engine::{self, Interrupt, Session};
 use crate::node::{Node, Phase};
 use crate::replication;
 use crate::resp::client::Stream;
@@ -36,7 +36,7 @@ pub async fn serve(stream: impl Stream + 'static, mut session: Session) {
             continue;
         }
         let buffers = socket.buffers();
-        command::execute(
+        engine::execute(
             &node,
             &mut session,
             &mut buffers.requests,
@@ -49,7 +49,7 @@ pub async fn serve(stream: impl Stream + 'static, mut session: Session) {
         if !buffers.scratch.held.is_empty() {
             socket.count_buffers(&session);
             let buffers = socket.buffers();
-            command::release(&session, &mut buffers.reply, &mut buffers.scratch.held).await;
+            engine::release(&session, &mut buffers.reply, &mut buffers.scratch.held).await;
         }
         drop(busy);
 

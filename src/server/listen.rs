@@ -13,8 +13,9 @@ use tokio::net::{TcpListener, TcpStream, UnixListener};
 use tokio_rustls::TlsAcceptor;
 
 use super::{connection, http, socket};
-use crate::command::Session;
+use crate::commands::TABLE;
 use crate::config::{Settings, tls};
+use crate::engine::Session;
 use crate::node::{Node, Stat};
 use crate::resp::client::Stream;
 
@@ -182,7 +183,7 @@ fn admit(
     node.stats
         .local()
         .add(if admitted.is_ok() { Stat::Connections } else { Stat::RejectedConnections }, 1);
-    Ok(Session::new(Arc::clone(node), admitted?))
+    Ok(Session::new(&TABLE, Arc::clone(node), admitted?))
 }
 
 pub(super) fn is_shut_out(settings: &Settings, peer: SocketAddr) -> bool {

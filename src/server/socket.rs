@@ -12,7 +12,7 @@ use bytes::BufMut;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::buffers::{Buffers, LARGE_BYTES};
-use crate::command::Session;
+use crate::engine::Session;
 use crate::keyspace::unix_millis;
 use crate::node::Stat;
 use crate::resp::client::Stream;

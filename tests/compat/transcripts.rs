@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use bloomgate::resp::split_words;
+use bloomgate::internals::resp::split_words;
 
 use crate::support::{Connection, Reply, Server, repository_path};
 

@@ -3,8 +3,8 @@
 
 use std::sync::LazyLock;
 
-use bloomgate::keyspace::Keyspace;
-use bloomgate::persist::log::{reader, segment};
+use bloomgate::internals::keyspace::Keyspace;
+use bloomgate::internals::persist::log::{reader, segment};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     static KEYSPACE: LazyLock<Keyspace> = LazyLock::new(Keyspace::default);

@@ -3,8 +3,8 @@
 
 use std::io::Cursor;
 
-use bloomgate::keyspace::Keyspace;
-use bloomgate::persist::rdb::{self, Payload, Restored};
+use bloomgate::internals::keyspace::Keyspace;
+use bloomgate::internals::persist::rdb::{self, Payload, Restored};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let _ = rdb::verify_checksum(Cursor::new(input));

@@ -1,7 +1,7 @@
 //! Any input decodes to the same requests, or the same fault, however it is cut.
 #![no_main]
 
-use bloomgate::resp::{Limits, ProtocolError, Requests};
+use bloomgate::internals::resp::{Limits, ProtocolError, Requests};
 
 const LIMITS: Limits = Limits { bulk_bytes: 300, arguments: 20, ahead: 3 };
 

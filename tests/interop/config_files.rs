@@ -66,5 +66,7 @@ fn every_setting_that_the_example_suggests_is_valid() {
     assert!(suggestions.len() > 10);
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, suggestions.join("\n")).unwrap();
-    assert!(bloomgate::config::ConfigFile::read(file.path()).unwrap().ignored.is_empty());
+    assert!(
+        bloomgate::internals::config::ConfigFile::read(file.path()).unwrap().ignored.is_empty()
+    );
 }

@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use bloomgate::config::tls::client_config;
+use bloomgate::internals::config::tls::client_config;
 
 use crate::support::{Certificates, Server, free_port};
 

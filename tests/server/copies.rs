@@ -1,6 +1,6 @@
 //! `SCANDUMP`, `LOADCHUNK` and `RESTORE`.
 
-use bloomgate::persist::rdb::crc64;
+use bloomgate::internals::persist::rdb::crc64;
 
 use crate::KINDS;
 use crate::support::{Server, items, wait_until};

@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::Path;
 
-use bloomgate::keyspace::{Counter, Keyspace};
-use bloomgate::persist::{Directory, boot_id, recover, segment_name};
+use bloomgate::internals::keyspace::{Counter, Keyspace};
+use bloomgate::internals::persist::{Directory, boot_id, recover, segment_name};
 
 use crate::files;
 use crate::support::{Server, binary, items};

@@ -3,8 +3,8 @@
 
 use std::fmt::Write;
 
-use bloomgate::command::ROWS;
-use bloomgate::config::{Mutability, SETTINGS};
+use bloomgate::internals::commands::TABLE;
+use bloomgate::internals::config::{Mutability, SETTINGS};
 
 use crate::support::repository_path;
 
@@ -20,7 +20,7 @@ fn assert_ends_with(file: &str, table: &str) {
 #[test]
 fn redis_compat_lists_every_command() {
     let mut table = "| Command | What it does |\n|---|---|\n".to_string();
-    ROWS.iter().for_each(|row| {
+    TABLE.rows.iter().for_each(|row| {
         writeln!(table, "| `{}` | {} |", row.usage().replace('|', "\\|"), row.summary).unwrap()
     });
     assert_ends_with("redis-compat.md", &table);

@@ -164,8 +164,10 @@ fn a_next_generation_that_refused_an_item_cannot_be_committed() {
 #[test]
 fn readiness_and_rebuilds_end_when_an_add_may_be_missing() {
     let another_boot = |server: &Server| {
-        let (path, boot) =
-            (server.dir().join("bloomgate.state"), bloomgate::persist::boot_id().unwrap());
+        let (path, boot) = (
+            server.dir().join("bloomgate.state"),
+            bloomgate::internals::persist::boot_id().unwrap(),
+        );
         fs::write(&path, fs::read_to_string(&path).unwrap().replace(&boot, "another")).unwrap();
     };
     let only_the_snapshot = |server: &Server| {

@@ -182,7 +182,7 @@ fn random_arguments_to_every_command_get_a_reply() {
         "kill",
         "save",
     ];
-    let rows = bloomgate::command::ROWS.iter().filter(|row| {
+    let rows = bloomgate::internals::commands::TABLE.rows.iter().filter(|row| {
         !leaves_the_rules.iter().any(|name| row.name.contains(name)) && row.name != "multi"
     });
     for row in rows {

@@ -7,12 +7,13 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use bloomgate::command::{self, Scratch, Session};
-use bloomgate::config::{Fsync, Settings};
-use bloomgate::node::Node;
-use bloomgate::persist::Machine;
-use bloomgate::persist::log::segment::LogFile;
-use bloomgate::resp::Requests;
+use bloomgate::internals::commands::TABLE;
+use bloomgate::internals::config::{Fsync, Settings};
+use bloomgate::internals::engine::{self, Scratch, Session};
+use bloomgate::internals::node::Node;
+use bloomgate::internals::persist::Machine;
+use bloomgate::internals::persist::log::segment::LogFile;
+use bloomgate::internals::resp::Requests;
 
 use crate::support::{Reply, wait_until};
 
@@ -78,7 +79,7 @@ impl Booted {
         let node = Arc::new(Node::open(settings, None, machine).unwrap());
         node.load().unwrap();
         Self {
-            session: Session::new(node, Arc::default()),
+            session: Session::new(&TABLE, node, Arc::default()),
             disk,
             runtime: tokio::runtime::Builder::new_multi_thread().worker_threads(1).build().unwrap(),
         }
@@ -87,13 +88,13 @@ impl Booted {
     /// Without `awaits_release`, the change is written but the client has no reply yet.
     fn send(&mut self, command: &str, awaits_release: bool) -> Reply {
         let (mut requests, mut reply, mut scratch) =
-            (Requests::default(), bloomgate::resp::Reply::default(), Scratch::default());
+            (Requests::default(), bloomgate::internals::resp::Reply::default(), Scratch::default());
         requests.buffer = format!("{command}\r\n").into();
         requests.decode(self.session.limits()).unwrap();
         let node = Arc::clone(&self.session.node);
-        command::execute(&node, &mut self.session, &mut requests, &mut reply, &mut scratch);
+        engine::execute(&node, &mut self.session, &mut requests, &mut reply, &mut scratch);
         if awaits_release && !scratch.held.is_empty() {
-            self.runtime.block_on(command::release(&self.session, &mut reply, &mut scratch.held));
+            self.runtime.block_on(engine::release(&self.session, &mut reply, &mut scratch.held));
         }
         let _ = node.storage.log.write_all();
         Reply::read(&mut &reply.buffer[..]).unwrap()
@@ -126,8 +127,9 @@ impl Booted {
         crate::files(from)
             .into_iter()
             .for_each(|(name, bytes)| std::fs::write(into.join(name), bytes).unwrap());
-        let identity =
-            |dir| bloomgate::persist::Directory::at(dir).identity("bloomgate.state").unwrap();
+        let identity = |dir| {
+            bloomgate::internals::persist::Directory::at(dir).identity("bloomgate.state").unwrap()
+        };
         let state = std::fs::read_to_string(into.join("bloomgate.state")).unwrap();
         std::fs::write(
             into.join("bloomgate.state"),

@@ -3,14 +3,15 @@
 use std::io::Cursor;
 use std::sync::Arc;
 
-use bloomgate::command::{self, Scratch, Session};
-use bloomgate::config::Settings;
 use bloomgate::filter::{BloomParams, Blueprint};
-use bloomgate::keyspace::journal::{HEADER_LEN, Record};
-use bloomgate::keyspace::{Access, Authority, Generation, Key};
-use bloomgate::node::Node;
-use bloomgate::persist::{Machine, rdb};
-use bloomgate::resp::Requests;
+use bloomgate::internals::commands::TABLE;
+use bloomgate::internals::config::Settings;
+use bloomgate::internals::engine::{self, Scratch, Session};
+use bloomgate::internals::keyspace::journal::{HEADER_LEN, Record};
+use bloomgate::internals::keyspace::{Access, Authority, Generation, Key};
+use bloomgate::internals::node::Node;
+use bloomgate::internals::persist::{Machine, rdb};
+use bloomgate::internals::resp::Requests;
 
 use crate::KINDS;
 use crate::support::{Connection, Reply, Server, items, wait_until};
@@ -28,15 +29,19 @@ impl Local {
         )
         .unwrap();
         // Not loaded, so that no log takes the records that the test replays.
-        node.change_phase(bloomgate::node::Phase::Loading, bloomgate::node::Phase::Serving);
-        Self(Session::new(node.into(), Arc::default()), home)
+        node.change_phase(
+            bloomgate::internals::node::Phase::Loading,
+            bloomgate::internals::node::Phase::Serving,
+        );
+        Self(Session::new(&TABLE, node.into(), Arc::default()), home)
     }
 
     fn run(&mut self, command: &str) -> Reply {
-        let (mut requests, mut reply) = (Requests::default(), bloomgate::resp::Reply::default());
+        let (mut requests, mut reply) =
+            (Requests::default(), bloomgate::internals::resp::Reply::default());
         requests.buffer = format!("{command}\r\n").into();
         requests.decode(self.0.limits()).unwrap();
-        command::execute(
+        engine::execute(
             &Arc::clone(&self.0.node),
             &mut self.0,
             &mut requests,

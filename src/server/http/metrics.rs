@@ -12,7 +12,7 @@ use prometheus_client::registry::Registry;
 
 use super::status::Status;
 use super::survey::{FilterReport, Survey};
-use crate::command::ROWS;
+use crate::commands::TABLE;
 use crate::keyspace::{self, DATABASES};
 use crate::node::{CommandStat, Node, Stat, process};
 
@@ -102,7 +102,9 @@ fn labelled(node: &Node, status: &Status) -> impl Iterator<Item = Family> {
     let sample = |label, text: &str, value| (vec![(label, text.to_string())], value);
     let by_command = |stat, per_unit: f64| {
         let of = |index, stat| node.stats.of_command(index, stat);
-        ROWS.iter()
+        TABLE
+            .rows
+            .iter()
             .filter(|row| of(row.index, CommandStat::Calls) > 0)
             .map(|row| sample("command", row.name, of(row.index, stat) as f64 / per_unit))
             .collect()

@@ -1,0 +1,60 @@
+//! The commands, a file for each family: parse, call, reply.
+//!
+//! To add a command, add a row to its family's `COMMANDS` and write its handler beside it.
+//! Dispatch, key locking, `COMMAND` and the docs all follow from the row.
+
+mod admin;
+mod client;
+mod connection;
+mod expiry;
+mod filters;
+mod glob;
+mod info;
+mod introspection;
+mod keys;
+mod pubsub;
+mod replication;
+mod script;
+mod strings;
+mod syntax;
+mod transaction;
+
+use std::sync::LazyLock;
+
+pub use replication::LINK_VERSION;
+
+use crate::engine::table::{Command, Table};
+
+/// The Redis whose replies these are.
+pub const REDIS_VERSION: &str = "8.8.0";
+
+const FAMILIES: &[(&str, &[Command])] = &[
+    ("bf", filters::bloom::COMMANDS),
+    ("guard", filters::guard::COMMANDS),
+    ("cf", filters::cuckoo::COMMANDS),
+    ("generic", keys::COMMANDS),
+    ("generic", expiry::COMMANDS),
+    ("string", strings::COMMANDS),
+    ("transactions", transaction::COMMANDS),
+    ("scripting", script::COMMANDS),
+    ("pubsub", pubsub::COMMANDS),
+    ("connection", connection::COMMANDS),
+    ("connection", client::COMMANDS),
+    ("replication", replication::COMMANDS),
+    ("server", admin::COMMANDS),
+    ("server", info::COMMANDS),
+    ("server", introspection::COMMANDS),
+];
+
+pub static TABLE: LazyLock<Table> = LazyLock::new(|| Table::of(FAMILIES));
+
+#[cfg(test)]
+#[test]
+fn every_row_has_counters_and_a_name_of_its_own() {
+    assert!(TABLE.rows.len() <= crate::node::MAX_COMMANDS);
+    let names: std::collections::BTreeSet<_> =
+        TABLE.rows.iter().map(|row| row.name.to_lowercase()).collect();
+    assert!(
+        TABLE.rows.iter().all(|row| names.contains(row.name)) && names.len() == TABLE.rows.len()
+    );
+}
