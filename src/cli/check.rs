@@ -41,11 +41,12 @@ pub fn run(Arguments { dir }: Arguments) -> Result<()> {
             segment_name(cut.segment)
         )
     }));
-    let (total, mut kinds) =
-        (|counter| keyspace.totals.get(counter), BTreeMap::<_, (u64, u64)>::new());
+    let total = |counter| keyspace.totals.get(counter);
+    let mut kinds = BTreeMap::<_, (u64, u64)>::new();
     keyspace.for_each_filter(|_, _, stored| {
         let (filters, items) = kinds.entry(stored.filter().kind().name()).or_default();
-        (*filters, *items) = (*filters + 1, items.saturating_add(stored.filter().summary().items));
+        *filters += 1;
+        *items = items.saturating_add(stored.filter().summary().items);
     });
     lines.push(format!(
         "data:      {} keys in {} bytes of memory",

@@ -103,7 +103,8 @@ impl Design {
         at_step: impl Fn(u64) -> Reservation,
     ) -> Option<Reservation> {
         let fits = |step| self.forecast(at_step(step), 1).is_ok_and(|full| full.bytes <= bytes);
-        let (mut fitting, mut too_large) = (fits(0).then_some(0u64)?, steps);
+        let mut fitting = fits(0).then_some(0u64)?;
+        let mut too_large = steps;
         while too_large - fitting > 1 {
             let middle = fitting.midpoint(too_large);
             if fits(middle) { fitting = middle } else { too_large = middle }

@@ -189,7 +189,8 @@ fn lastsave(ctx: &mut Context, _: Args) -> Result {
 }
 
 fn shutdown(ctx: &mut Context, args: Args) -> Result {
-    let (mut save, mut now) = (None, false);
+    let mut save = None;
+    let mut now = false;
     for word in args.from(1).iter() {
         match Keyword::of(word).name() {
             name @ (b"SAVE" | b"NOSAVE") if save.is_none() => save = Some(name == b"SAVE"),
@@ -225,7 +226,9 @@ fn config_set(ctx: &mut Context, args: Args) -> Result {
     let failure = |name: &str, cause: &dyn Display| {
         format!("ERR CONFIG SET failed (possibly related to argument '{name}') - {cause}")
     };
-    let (old, mut rest, mut changes) = (&ctx.session.settings, args.from(2), Vec::new());
+    let old = &ctx.session.settings;
+    let mut rest = args.from(2);
+    let mut changes = Vec::new();
     let mut new = Settings::clone(old);
     while let Some((name, value)) = rest.take().zip(rest.take()) {
         let setting = Setting::named(name).ok_or_else(|| {
@@ -285,7 +288,8 @@ fn slowlog_get(ctx: &mut Context, args: Args) -> Result {
         -1 => usize::MAX,
         count => count.try_into().map_err(|_| "ERR count should be greater than or equal to -1")?,
     };
-    let (slowlog, reply) = (ctx.node.slowlog.lock(), &mut *ctx.reply);
+    let slowlog = ctx.node.slowlog.lock();
+    let reply = &mut *ctx.reply;
     reply.array(slowlog.entries.len().min(count));
     for entry in slowlog.entries.iter().take(count) {
         reply.array(6);

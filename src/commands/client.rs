@@ -113,7 +113,8 @@ fn setname(ctx: &mut Context, args: Args) -> Result {
 }
 
 fn setinfo(ctx: &mut Context, args: Args) -> Result {
-    let (mut profile, option) = (ctx.session.client.profile.lock(), echo(args.at(2)));
+    let mut profile = ctx.session.client.profile.lock();
+    let option = echo(args.at(2));
     let field = match Keyword::of(args.at(2)).name() {
         b"LIB-NAME" => &mut profile.library,
         b"LIB-VER" => &mut profile.library_version,
@@ -197,8 +198,9 @@ fn list(ctx: &mut Context, args: Args) -> Result {
 }
 
 fn kill(ctx: &mut Context, args: Args) -> Result {
-    let (mut clients, is_old_form, mut rest) =
-        (ctx.node.clients.all(), args.len() == 3, args.from(2));
+    let mut clients = ctx.node.clients.all();
+    let is_old_form = args.len() == 3;
+    let mut rest = args.from(2);
     let mut skips_self = !is_old_form;
     while let Some(word) = rest.take() {
         let (option, value) =

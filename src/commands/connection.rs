@@ -137,7 +137,9 @@ fn hello(ctx: &mut Context, args: Args) -> Result {
         Some(Some(version @ (2 | 3))) => version == 3,
         Some(Some(_)) => return Err(error("NOPROTO unsupported protocol version")),
     };
-    let (mut credentials, mut name, mut rest) = (None, None, args.from(2));
+    let mut credentials = None;
+    let mut name = None;
+    let mut rest = args.from(2);
     while let Some(word) = rest.take() {
         let malformed = || format!("ERR Syntax error in HELLO option '{}'", echo(word));
         match Keyword::of(word).name() {
@@ -157,7 +159,8 @@ fn hello(ctx: &mut Context, args: Args) -> Result {
     if let Some(name) = name {
         ctx.session.client.profile.lock().name = name;
     }
-    (ctx.session.resp3, ctx.reply.resp3) = (resp3, resp3);
+    ctx.session.resp3 = resp3;
+    ctx.reply.resp3 = resp3;
 
     let reply = &mut *ctx.reply;
     reply.map(7);
@@ -186,8 +189,9 @@ fn reset(ctx: &mut Context, _: Args) -> Result {
     session.stop_listening();
     session.client.profile.lock().name.clear();
     (session.queue, session.watch, session.db) = Default::default();
-    (session.resp3, ctx.reply.resp3, session.authenticated) =
-        (false, false, session.settings.password.is_none());
+    session.resp3 = false;
+    ctx.reply.resp3 = false;
+    session.authenticated = session.settings.password.is_none();
     ctx.reply.status("RESET");
     Ok(())
 }

@@ -167,7 +167,8 @@ fn expire(ctx: &mut Context, args: Args, deadline: Deadline) -> Result {
     if gt && lt {
         return Err(error("ERR GT and LT options at the same time are not compatible"));
     }
-    let (key, at) = (ctx.key(args.at(1)), deadline.resolve(ctx, integer(args.at(2))?, args.at(0))?);
+    let key = ctx.key(args.at(1));
+    let at = deadline.resolve(ctx, integer(args.at(2))?, args.at(0))?;
     let applies = ctx.txn.get(key).is_some_and(|entry| match entry.expires_at() {
         0 => !xx && !gt,
         old => !nx && (!gt || at > old) && (!lt || at < old),

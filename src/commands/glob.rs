@@ -20,7 +20,8 @@ pub fn matches(mut pattern: &[u8], mut text: &[u8]) -> bool {
             if rest.is_empty() {
                 return true;
             }
-            (pattern, after_star) = (rest, Some((rest, text)));
+            pattern = rest;
+            after_star = Some((rest, text));
             continue;
         }
         let Some((&byte, text_rest)) = text.split_first() else { return pattern.is_empty() };

@@ -89,8 +89,8 @@ fn info(ctx: &mut Context, args: Args) -> Result {
     ctx.tally.flush(ctx.stats);
     let names =
         |name: &str| args.from(1).iter().any(|word| word.eq_ignore_ascii_case(name.as_bytes()));
-    let (everything, default) =
-        (names("all") || names("everything"), args.len() == 1 || names("default"));
+    let everything = names("all") || names("everything");
+    let default = args.len() == 1 || names("default");
     let mut report = Report(String::new());
     for (title, write) in SECTIONS
         .iter()
@@ -104,8 +104,9 @@ fn info(ctx: &mut Context, args: Args) -> Result {
 }
 
 fn server(node: &Node, report: &mut Report) {
-    let (settings, system, uptime) =
-        (node.settings(), rustix::system::uname(), node.started.elapsed().as_secs());
+    let settings = node.settings();
+    let system = rustix::system::uname();
+    let uptime = node.started.elapsed().as_secs();
     report.field("redis_version", REDIS_VERSION);
     report.field("bloomgate_version", env!("CARGO_PKG_VERSION"));
     report.field("redis_mode", "standalone");
@@ -139,8 +140,9 @@ fn clients(node: &Node, report: &mut Report) {
 }
 
 fn memory(node: &Node, report: &mut Report) {
-    let (used, resident, settings) =
-        (node.used_memory(), process::resident_bytes(), node.settings());
+    let used = node.used_memory();
+    let resident = process::resident_bytes();
+    let settings = node.settings();
     report.bytes("used_memory", used);
     report.bytes("used_memory_rss", resident);
     report.bytes("used_memory_peak", node.stats.peak_memory.load(Relaxed));
@@ -216,8 +218,9 @@ fn stats(node: &Node, report: &mut Report) {
 }
 
 fn replication(node: &Node, report: &mut Report) {
-    let (settings, primary, mut position) =
-        (node.settings(), node.role.primary(), node.keyspace.journal.end());
+    let settings = node.settings();
+    let primary = node.role.primary();
+    let mut position = node.keyspace.journal.end();
     report.field("role", if primary.is_some() { "slave" } else { "master" });
     if let Some(primary) = primary {
         let link = node.role.link.lock().clone();
@@ -246,10 +249,8 @@ fn replication(node: &Node, report: &mut Report) {
     let replicas = node.replicas.connected();
     report.field("connected_slaves", replicas.len());
     for (index, replica) in replicas.iter().enumerate() {
-        let (state, lag) = (
-            if replica.online { "online" } else { "send_bulk" },
-            replica.heard_at.elapsed().as_secs(),
-        );
+        let state = if replica.online { "online" } else { "send_bulk" };
+        let lag = replica.heard_at.elapsed().as_secs();
         let value = format_args!(
             "ip={},port={},state={state},offset={},lag={lag}",
             replica.ip, replica.port, replica.applied
@@ -310,7 +311,8 @@ fn commands(node: &Node, report: &mut Report) {
         let [calls, nanos, rejected, failed] =
             stats.map(|stat| node.stats.of_command(row.index, stat));
         if calls + rejected > 0 {
-            let (micros, each) = (nanos / 1000, nanos as f64 / 1000.0 / calls.max(1) as f64);
+            let micros = nanos / 1000;
+            let each = nanos as f64 / 1000.0 / calls.max(1) as f64;
             let value = format_args!(
                 "calls={calls},usec={micros},usec_per_call={each:.2},rejected_calls={rejected},failed_calls={failed}"
             );

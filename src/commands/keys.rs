@@ -207,7 +207,8 @@ fn left_out(ctx: &mut Context, key: Key, cause: Error) -> Error {
 }
 
 fn rename(ctx: &mut Context, args: Args, replaces: bool) -> Result {
-    let (from, to) = (ctx.key(args.at(1)), ctx.key(args.at(2)));
+    let from = ctx.key(args.at(1));
+    let to = ctx.key(args.at(2));
     if ctx.txn.get(from).is_none() {
         return Err(left_out(ctx, to, error("ERR no such key")));
     }
@@ -227,7 +228,8 @@ fn rename(ctx: &mut Context, args: Args, replaces: bool) -> Result {
 }
 
 fn move_to(ctx: &mut Context, args: Args) -> Result {
-    let (from, to) = (ctx.key(args.at(1)), Key::new(database(args.at(2))?, args.at(1)));
+    let from = ctx.key(args.at(1));
+    let to = Key::new(database(args.at(2))?, args.at(1));
     if from == to {
         return Err(SAME_KEY);
     }
@@ -240,7 +242,9 @@ fn move_to(ctx: &mut Context, args: Args) -> Result {
 }
 
 fn copy(ctx: &mut Context, args: Args) -> Result {
-    let (mut db, mut replaces, mut rest) = (ctx.session.db, false, args.from(3));
+    let mut db = ctx.session.db;
+    let mut replaces = false;
+    let mut rest = args.from(3);
     while let Some(word) = rest.take() {
         match Keyword::of(word).name() {
             b"REPLACE" => replaces = true,
@@ -248,7 +252,8 @@ fn copy(ctx: &mut Context, args: Args) -> Result {
             _ => return Err(SYNTAX),
         }
     }
-    let (from, to) = (ctx.key(args.at(1)), Key::new(db, args.at(2)));
+    let from = ctx.key(args.at(1));
+    let to = Key::new(db, args.at(2));
     if from == to {
         return Err(SAME_KEY);
     }
@@ -271,7 +276,10 @@ fn copy(ctx: &mut Context, args: Args) -> Result {
 
 /// Replies with the matching keys among the next `count`, and returns the cursor after them.
 fn walk(ctx: &mut Context, cursor: u64, count: usize, wanted: impl Fn(&Entry) -> bool) -> u64 {
-    let (db, start, mut found, mut seen) = (ctx.session.db, ctx.reply.buffer.len(), 0, 0);
+    let db = ctx.session.db;
+    let start = ctx.reply.buffer.len();
+    let mut found = 0;
+    let mut seen = 0;
     let cursor =
         ctx.sized(count.min(ctx.node.keyspace.totals.keys_in(db).0) * BYTES_PER_KEY, |ctx| {
             ctx.txn.scan(db, cursor, |entry| {
@@ -298,7 +306,10 @@ fn scan(ctx: &mut Context, args: Args) -> Result {
         .ok()
         .and_then(|text| text.parse().ok())
         .ok_or("ERR invalid cursor")?;
-    let (mut pattern, mut count, mut wanted_type, mut rest) = (&b"*"[..], 10, None, args.from(2));
+    let mut pattern = &b"*"[..];
+    let mut count = 10;
+    let mut wanted_type = None;
+    let mut rest = args.from(2);
     while let Some(word) = rest.take() {
         match (Keyword::of(word).name(), rest.take().ok_or(SYNTAX)?) {
             (b"MATCH", value) => pattern = glob::checked(value)?,
@@ -370,7 +381,9 @@ fn dump(ctx: &mut Context, args: Args) -> Result {
 }
 
 fn restore(ctx: &mut Context, args: Args) -> Result {
-    let (mut replaces, mut is_absolute, mut rest) = (false, false, args.from(4));
+    let mut replaces = false;
+    let mut is_absolute = false;
+    let mut rest = args.from(4);
     while let Some(word) = rest.take() {
         match Keyword::of(word).name() {
             b"REPLACE" => replaces = true,

@@ -125,7 +125,9 @@ fn unsubscribe(ctx: &mut Context, args: Args, topic: Topic) -> Result {
 }
 
 fn publish(ctx: &mut Context, args: Args) -> Result {
-    let (channel, message, mut receivers) = (args.at(1), args.at(2), 0);
+    let channel = args.at(1);
+    let message = args.at(2);
+    let mut receivers = 0;
     let mut deliver = |parts: &[&[u8]], clients: &mut dyn Iterator<Item = &Arc<Client>>| {
         let mut encoded = Reply::default();
         encoded.bulks(parts);

@@ -110,7 +110,8 @@ fn replicaof(ctx: &mut Context, args: Args) -> Result {
 }
 
 fn role(ctx: &mut Context, _: Args) -> Result {
-    let (reply, position) = (&mut *ctx.reply, ctx.node.keyspace.journal.end());
+    let reply = &mut *ctx.reply;
+    let position = ctx.node.keyspace.journal.end();
     if let Some(Address { host, port }) = ctx.node.role.primary() {
         let link = ctx.node.role.link.lock();
         reply.array(5);
@@ -158,8 +159,8 @@ fn wait(ctx: &mut Context, args: Args) -> Result {
 }
 
 fn replconf(ctx: &mut Context, args: Args) -> Result {
-    let (Announcement { is_bloomgate, ip, port }, mut rest) =
-        (&mut ctx.session.announcement, args.from(1));
+    let Announcement { is_bloomgate, ip, port } = &mut ctx.session.announcement;
+    let mut rest = args.from(1);
     while let Some(word) = rest.take() {
         match (Keyword::of(word).name(), rest.take().ok_or(SYNTAX)?) {
             (b"LISTENING-PORT", value) => {

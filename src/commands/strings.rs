@@ -280,7 +280,8 @@ impl<'a> Options<'a> {
 }
 
 fn set(ctx: &mut Context, args: Args) -> Result {
-    let (key, options) = (ctx.key(args.at(1)), Options::parse(args.from(3), true)?);
+    let key = ctx.key(args.at(1));
+    let options = Options::parse(args.from(3), true)?;
     let expires_at = options.expires_at(ctx, args.at(0))?;
     if options.replies_old {
         reply_with_text(ctx, key)?;
@@ -322,7 +323,8 @@ fn getdel(ctx: &mut Context, args: Args) -> Result {
 }
 
 fn getex(ctx: &mut Context, args: Args) -> Result {
-    let (key, options) = (ctx.key(args.at(1)), Options::parse(args.from(2), false)?);
+    let key = ctx.key(args.at(1));
+    let options = Options::parse(args.from(2), false)?;
     if reply_with_text(ctx, key)?
         && let Some(expires_at) =
             options.expires_at(ctx, args.at(0))?.or(options.other_expiry.then_some(0))
@@ -453,7 +455,8 @@ fn strlen(ctx: &mut Context, args: Args) -> Result {
 }
 
 fn getrange(ctx: &mut Context, args: Args) -> Result {
-    let (start, end) = (integer(args.at(2))?, integer(args.at(3))?);
+    let start = integer(args.at(2))?;
+    let end = integer(args.at(3))?;
     let text = text(&ctx.txn, ctx.key(args.at(1)))?.unwrap_or_default();
     let from_start = |index: i64| {
         if index < 0 { (index + text.len() as i64).max(0) as usize } else { index as usize }

@@ -86,7 +86,8 @@ fn watch(ctx: &mut Context, args: Args) -> Result {
         return Err(error("ERR WATCH inside MULTI is not allowed"));
     }
     for name in args.from(1).iter() {
-        let (key, watch) = (ctx.key(name), &mut ctx.session.watch);
+        let key = ctx.key(name);
+        let watch = &mut ctx.session.watch;
         ctx.txn.watch(key, watch.changed.get_or_insert_default());
         watch.keys.push((key.db, name.into(), ctx.txn.get(key).is_some()));
         watch.bytes += name.len() + WATCH_BYTES;

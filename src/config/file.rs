@@ -138,7 +138,8 @@ impl ConfigFile {
 pub fn rewrite(path: &Path, settings: impl FnOnce() -> Arc<Settings>) -> Result<()> {
     // Of two rewrites at once, the one that ends last must have read the settings last.
     static REWRITING: Mutex<()> = Mutex::new(());
-    let (_one_at_a_time, settings) = (REWRITING.lock(), &*settings());
+    let _one_at_a_time = REWRITING.lock();
+    let settings = &*settings();
     let stated = ConfigFile::read(path)?.settings;
     let changed: Vec<_> = SETTINGS
         .iter()

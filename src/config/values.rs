@@ -119,6 +119,7 @@ macro_rules! choices {
         pub enum $type { $($variant),* }
 
         impl $type {
+            #[allow(dead_code, reason = "only some of these types are kept as a number")]
             pub const ALL: &[Self] = &[$(Self::$variant),*];
         }
 
@@ -342,7 +343,8 @@ impl Value for OutputLimits {
     }
 
     fn updated(&self, text: &str) -> Result<Self, String> {
-        let (mut limits, words) = (*self, text.split_whitespace().collect::<Vec<_>>());
+        let mut limits = *self;
+        let words = text.split_whitespace().collect::<Vec<_>>();
         let (classes, []) = words.as_chunks() else {
             return Err("must be groups of a class, a hard limit, a soft limit and seconds".into());
         };

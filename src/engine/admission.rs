@@ -34,7 +34,8 @@ fn failed_snapshot(node: &Node, settings: &Settings) -> Option<String> {
 impl Gate {
     #[inline]
     pub fn of(node: &Node, settings: &Settings) -> Self {
-        let (loading, replica) = (node.phase() == Phase::Loading, node.role.is_replica());
+        let loading = node.phase() == Phase::Loading;
+        let replica = node.role.is_replica();
         Self {
             loading,
             replica,

@@ -69,10 +69,8 @@ pub fn execute(
     let authority = if session.is_redis_upstream() { Authority::Replay } else { gate.authority() };
     let left_for_clients =
         session.settings.clients_memory.bytes().saturating_sub(node.clients.buffer_bytes());
-    (reply.resp3, reply.limit) = (
-        session.resp3,
-        session.settings.output_limits.normal.min(left_for_clients.max(4 * OUTPUT_PAUSE)),
-    );
+    reply.resp3 = session.resp3;
+    reply.limit = session.settings.output_limits.normal.min(left_for_clients.max(4 * OUTPUT_PAUSE));
     let txn = node.keyspace.txn(authority, &mut scratch.changes);
     session.client.active_at.store(txn.now, Relaxed);
     let stats = node.stats.local();
@@ -96,7 +94,8 @@ pub fn execute(
         if steps.len() > 1 && !ctx.gate.loading {
             prefetch(&ctx, &steps);
         }
-        let (mut done, db) = (0, ctx.session.db);
+        let mut done = 0;
+        let db = ctx.session.db;
         for (index, step) in steps.iter().enumerate() {
             let start = ctx.reply.buffer.len();
             if let Some(row) = ctx.dispatch(step) {
@@ -148,7 +147,8 @@ fn plan<'a>(
     requests: &'a Requests,
     steps: &mut SmallVec<[Step<'a>; PLANNED_STEPS]>,
 ) {
-    let (mut at, joins_runs) = (0, !ctx.observes_each_request());
+    let mut at = 0;
+    let joins_runs = !ctx.observes_each_request();
     while at < requests.ready() && steps.len() < PLANNED_STEPS {
         let args = requests.args(at..at + 1);
         let row = ctx.session.table.find(args);
@@ -178,7 +178,8 @@ fn prefetch(ctx: &Context, steps: &[Step]) {
     let keyspace = &ctx.node.keyspace;
     let has_many_keys = keyspace.totals.keys_in(ctx.session.db).0 >= PREFETCHED_KEYS;
     keyspace.prefetch(steps.iter().filter_map(|step| {
-        let (row, args) = (step.row?, step.run.args);
+        let row = step.row?;
+        let args = step.run.args;
         let has_item = row.flags.contains(Flags::ITEMS) && step.run.count == 1;
         let (key, item) = match row.keys {
             // A script's first argument is most likely an item of its first key.
@@ -301,7 +302,8 @@ impl Context<'_> {
         self.tally.add(Stat::OutputLimitDisconnections, 1);
         self.reply.buffer.truncate(start);
         self.reply_errors(&error("ERR the reply is larger than client-output-buffer-limit or maxmemory-clients allows"), 1);
-        (self.reply.overflowed, self.session.interrupt) = (false, Some(Interrupt::Close));
+        self.reply.overflowed = false;
+        self.session.interrupt = Some(Interrupt::Close);
     }
 
     /// A command without keys may have changed the connection, the settings or the server's role.

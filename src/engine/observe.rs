@@ -69,7 +69,8 @@ impl Context<'_> {
 fn record(ctx: &Context, row: &Row, args: Args, calls: u64, took: Duration) {
     ctx.stats.add_to_command(row.index, CommandStat::Calls, calls);
     ctx.stats.add_to_command(row.index, CommandStat::Nanos, took.as_nanos() as u64);
-    let (micros, settings) = (took.as_micros() as u64, &ctx.session.settings);
+    let micros = took.as_micros() as u64;
+    let settings = &ctx.session.settings;
     if micros >= settings.slowlog_threshold as u64 {
         let client = &ctx.session.client;
         let command = SlowCommand {
@@ -105,8 +106,8 @@ pub fn show_monitors(ctx: &Context, row: &Row, run: Run, origin: Option<&str>) {
         return;
     }
     let time = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-    let (origin, mut lines) =
-        (origin.map_or_else(|| ctx.session.client.address(), String::from), String::new());
+    let origin = origin.map_or_else(|| ctx.session.client.address(), String::from);
+    let mut lines = String::new();
     for args in run.requests() {
         let _ = write!(
             lines,

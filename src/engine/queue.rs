@@ -86,7 +86,8 @@ impl Context<'_> {
     }
 
     pub fn abort_transaction(&mut self, cause: &Error) {
-        (self.session.queue, self.session.watch) = (None, Watch::default());
+        self.session.queue = None;
+        self.session.watch = Watch::default();
         self.reply_errors(&aborted(cause), 1);
     }
 }

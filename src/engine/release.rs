@@ -13,7 +13,8 @@ const UNCONFIRMED: Error =
 /// made safe become errors. A write waits even if it changed nothing: its "already there" may rest
 /// on another client's add that is not safe yet.
 pub async fn release(session: &Session, reply: &mut Reply, held: &mut Vec<Held>) {
-    let (node, position) = (&*session.node, session.last_write);
+    let node = &*session.node;
+    let position = session.last_write;
     let log = &node.storage.log;
     let awaits_replicas = held.iter().any(|held| held.awaits == Awaits::LogAndReplicas);
     let inherited_leases =
@@ -46,7 +47,8 @@ pub async fn release(session: &Session, reply: &mut Reply, held: &mut Vec<Held>)
 }
 
 fn replace<'a>(reply: &mut Reply, refused: impl Iterator<Item = &'a Held>, error: &Error) {
-    let (old, mut copied) = (std::mem::take(&mut reply.buffer), 0);
+    let old = std::mem::take(&mut reply.buffer);
+    let mut copied = 0;
     for held in refused {
         reply.buffer.extend_from_slice(&old[copied..held.bytes.start]);
         (0..held.replies).for_each(|_| reply.error(error));

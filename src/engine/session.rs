@@ -79,7 +79,8 @@ pub struct Session {
 
 impl Session {
     pub fn new(table: &'static Table, node: Arc<Node>, client: Arc<Client>) -> Self {
-        let (settings_version, settings) = (node.settings_version(), node.settings());
+        let settings_version = node.settings_version();
+        let settings = node.settings();
         Self {
             authenticated: settings.password.is_none(),
             table,
@@ -112,7 +113,8 @@ impl Session {
         db: u8,
     ) -> Self {
         let mut session = Self::new(table, node, Arc::default());
-        (session.settings, session.db) = (Arc::new(settings), db);
+        session.settings = Arc::new(settings);
+        session.db = db;
         session.origin = Origin::RedisUpstream;
         session.authenticated = true;
         session
@@ -127,7 +129,8 @@ impl Session {
     pub fn refresh_settings(&mut self) {
         let version = self.node.settings_version();
         if version != self.settings_version && !self.is_redis_upstream() {
-            (self.settings_version, self.settings) = (version, self.node.settings());
+            self.settings_version = version;
+            self.settings = self.node.settings();
             self.authenticated |= self.settings.password.is_none();
         }
     }
@@ -176,8 +179,9 @@ impl Session {
             0 => ClientKind::Normal,
             _ => ClientKind::Subscriber,
         };
-        let (channels, patterns, queued) =
-            (self.channels.len(), self.patterns.len(), self.queue.as_ref().map(Queue::commands));
+        let channels = self.channels.len();
+        let patterns = self.patterns.len();
+        let queued = self.queue.as_ref().map(Queue::commands);
         *profile = Profile {
             kind,
             db: self.db,

@@ -88,7 +88,8 @@ impl Blocked {
 
     /// Estimates from the cells in use in each block, which `used` counts given the block's number.
     pub fn sample(&self, used: impl Fn(usize) -> u32) -> Estimate {
-        let (blocks, sections) = (self.blocks as usize, usize::from(self.sections.get()));
+        let blocks = self.blocks as usize;
+        let sections = usize::from(self.sections.get());
         // Items scatter evenly, so a section's first blocks are as good a sample as any.
         let sampled = blocks.min(SAMPLED_BLOCKS);
         let mut estimate = Estimate { error_rate: 1.0, fill: 0.0 };
@@ -147,7 +148,8 @@ impl Geometry for Blocked {
                 visit(start + place)
             });
         }
-        let (mut stream, mut left) = (Self::stream_start(layer, round), self.probes);
+        let mut stream = Self::stream_start(layer, round);
+        let mut left = self.probes;
         while left > 0 {
             stream += 1;
             let mut word = digest.stream(stream);
@@ -173,7 +175,9 @@ impl Geometry for Blocked {
         }
         // Short loops run faster than one, whose loads would wait for two multiplications each.
         // The second drops most absent items, so that few need the third's hashing.
-        let (mut located, mut likely, mut passing) = ([(0, 0); BATCH], 0, 0);
+        let mut located = [(0, 0); BATCH];
+        let mut likely = 0;
+        let mut passing = 0;
         let section = words.lines(round as usize * self.blocks as usize, self.blocks as usize);
         for at in positions(candidates) {
             let (block, word) = self.block_in_section(digests[at], layer, round);
@@ -181,13 +185,15 @@ impl Geometry for Blocked {
             located[at] = (block, word as u32);
         }
         for at in positions(candidates) {
-            let (line, places) = (section.line(located[at].0 as usize), u64::from(located[at].1));
+            let line = section.line(located[at].0 as usize);
+            let places = u64::from(located[at].1);
             likely |= (0..SIFTING_PROBES)
                 .fold(1, |all, place| all & line.bit(places >> (9 * place)))
                 << at;
         }
         for at in positions(likely) {
-            let (line, mut all_on) = (section.line(located[at].0 as usize), 1);
+            let line = section.line(located[at].0 as usize);
+            let mut all_on = 1;
             let others = SIFTING_PROBES..self.probes;
             Self::places(digests[at], layer, round, others, |bit| all_on &= line.bit(bit));
             passing |= all_on << at;
@@ -200,7 +206,8 @@ impl Geometry for Blocked {
         if self.block_words != BLOCK_WORDS {
             return set_cells(self, writer, digest, layer, round);
         }
-        let (mut line, mut all_on) = (writer.line(self.block(digest, layer, round)), 1);
+        let mut line = writer.line(self.block(digest, layer, round));
+        let mut all_on = 1;
         Self::places(digest, layer, round, 0..self.probes, |bit| all_on &= line.turn_on(bit));
         all_on == 0
     }
@@ -211,8 +218,8 @@ impl Geometry for Blocked {
     }
 
     fn summary(&self, capacity: u64, items: u64) -> LayerSummary {
-        let (probes, error_rate) =
-            (self.rounds() * u32::from(self.probes), sizing::expected_rate(*self, capacity));
+        let probes = self.rounds() * u32::from(self.probes);
+        let error_rate = sizing::expected_rate(*self, capacity);
         LayerSummary { bytes: self.bytes(), probes, capacity, items, error_rate }
     }
 

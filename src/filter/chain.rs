@@ -284,8 +284,11 @@ fn add_to_newest<G: Geometry>(
     unseen: u64,
 ) -> Added {
     layer.prefetch_all_rounds(index, digests, unseen);
-    let (geometry, mut writer) = (layer.geometry, layer.array.writer());
-    let (mut new, mut count, mut taken) = (0, layer.count, digests.len());
+    let geometry = layer.geometry;
+    let mut writer = layer.array.writer();
+    let mut new = 0;
+    let mut count = layer.count;
+    let mut taken = digests.len();
     for at in positions(unseen) {
         if count < layer.capacity {
             let changed = u64::from(set_all_rounds(&geometry, &mut writer, digests[at], index));
@@ -335,7 +338,8 @@ impl<G: Geometry> Kind for Chain<G> {
     }
 
     fn add(&mut self, digests: &[Digest], _: AddOptions) -> Added {
-        let (index, mut unseen) = (self.layers.len() - 1, all(digests.len()));
+        let index = self.layers.len() - 1;
+        let mut unseen = all(digests.len());
         if index > 0 {
             unseen &= !check_layers(&self.layers[..index], digests, unseen);
         }
@@ -348,8 +352,8 @@ impl<G: Geometry> Kind for Chain<G> {
         }
         let capacity =
             self.next_capacity(self.layers.len(), self.layers[self.layers.len() - 1].capacity);
-        let (layer, mut plan) =
-            (Layer::planned(G::plan(self, capacity)?, capacity, 0)?, Vec::new());
+        let layer = Layer::planned(G::plan(self, capacity)?, capacity, 0)?;
+        let mut plan = Vec::new();
         layer.encode(&mut plan);
         Ok(Growth { bytes: layer.geometry.bytes(), plan })
     }
@@ -442,8 +446,10 @@ impl<G: Geometry<Scheme = u64>> Chain<G> {
     }
 
     pub fn decode_seeded(input: &mut &[u8]) -> Result<Self, FilterError> {
-        let (scheme, error_rate) = (input.try_get_u64_le()?, input.try_get_f64_le()?);
-        let (expansion, count) = (input.try_get_u16_le()?, input.try_get_u32_le()? as usize);
+        let scheme = input.try_get_u64_le()?;
+        let error_rate = input.try_get_f64_le()?;
+        let expansion = input.try_get_u16_le()?;
+        let count = input.try_get_u32_le()? as usize;
         ensure((super::sizing::MIN_RATE..1.0).contains(&error_rate))?;
         ensure((1..=MAX_LAYERS).contains(&count))?;
         let mut layers = Layers::default();

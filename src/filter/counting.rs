@@ -87,7 +87,8 @@ impl Geometry for Counters {
 
     fn decode(input: &mut &[u8]) -> Result<Self, FilterError> {
         let blocked = Blocked::decode(input)?;
-        let (in_use, most_in_use) = (input.try_get_u64_le()?, input.try_get_u64_le()?);
+        let in_use = input.try_get_u64_le()?;
+        let most_in_use = input.try_get_u64_le()?;
         let cells = blocked.bytes() as u64 * 8;
         ensure(in_use <= MAX_COUNT && (1..=cells).contains(&most_in_use))?;
         Ok(Self { blocked, in_use, most_in_use })
@@ -104,7 +105,8 @@ impl Layer<Counters> {
     }
 
     fn least_counter(&self, index: usize, digest: Digest) -> u64 {
-        let (words, mut least) = (self.array.words(), STUCK);
+        let words = self.array.words();
+        let mut least = STUCK;
         for round in 0..self.geometry.rounds() {
             self.geometry.cells(digest, index, round, |cell| {
                 least = least.min(words.get((cell / 16) as usize) >> (cell % 16 * 4) & STUCK);
@@ -116,11 +118,14 @@ impl Layer<Counters> {
     /// Moves each of the item's counters one step, and returns whether any was zero.
     #[inline]
     fn step(&mut self, index: usize, digest: Digest, up: bool) -> bool {
-        let (blocked, mut writer) = (self.geometry.blocked, self.array.writer());
-        let (mut were_zero, mut are_zero) = (0, 0);
+        let blocked = self.geometry.blocked;
+        let mut writer = self.array.writer();
+        let mut were_zero = 0;
+        let mut are_zero = 0;
         for round in 0..blocked.rounds() {
             blocked.cells(digest, index, round, |cell| {
-                let (at, shift) = ((cell / 16) as usize, cell % 16 * 4);
+                let at = (cell / 16) as usize;
+                let shift = cell % 16 * 4;
                 let word = writer.words.get(at);
                 let old = word >> shift & STUCK;
                 let new = match old {

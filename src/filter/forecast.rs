@@ -64,7 +64,8 @@ impl Blueprint {
                 follow(&counting.0, counting.0.layers[0].geometry.blocked, items)
             }
             Structure::Window(window) => {
-                let (chain, live) = (window.plan_generation()?, Window::LIVE_GENERATIONS);
+                let chain = window.plan_generation()?;
+                let live = Window::LIVE_GENERATIONS;
                 let one =
                     follow(&chain, chain.layers[0].geometry, items.div_ceil(live as u64 - 1))?;
                 // The worst moment: just before the oldest generation ends, when all are full.
@@ -90,7 +91,8 @@ fn follow<G: Geometry>(
     let probes = first.rounds() * u32::from(first.probes);
     let cache_lines = probes.min(first.rounds() * lines_in_block);
     let mut forecast = Forecast { bytes: 0, layers: 0, probes, cache_lines, error_rate: 0.0 };
-    let (mut layer, mut capacity) = (first, chain.layers[0].capacity);
+    let mut layer = first;
+    let mut capacity = chain.layers[0].capacity;
     loop {
         forecast.bytes += layer.bytes() * G::CELL_BITS as usize;
         forecast.layers += 1;

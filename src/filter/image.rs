@@ -63,7 +63,8 @@ impl Filter {
     /// Captures the filter. If it may be written before the image is read to its end, pass
     /// `written_meanwhile`; only one such image of a filter may exist at a time.
     pub fn image(&self, written_meanwhile: bool) -> Image {
-        let (exact, mut arrays) = (written_meanwhile && self.can_remove(), Vec::new());
+        let exact = written_meanwhile && self.can_remove();
+        let mut arrays = Vec::new();
         self.inner().arrays(&mut |array, len| arrays.push(array.view(len, exact)));
         Image { header: self.header(), arrays }
     }

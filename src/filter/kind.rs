@@ -134,7 +134,9 @@ pub struct Estimate {
 impl Estimate {
     /// Joins the estimates of parts that a lookup asks one after another, each with its size.
     pub(super) fn of_parts(parts: impl Iterator<Item = (Self, usize)>) -> Self {
-        let (mut error_rate, mut used, mut total) = (0.0, 0.0, 0.0);
+        let mut error_rate = 0.0;
+        let mut used = 0.0;
+        let mut total = 0.0;
         for (part, size) in parts {
             error_rate += (1.0 - error_rate) * part.error_rate;
             used += part.fill * size as f64;

@@ -30,7 +30,8 @@ impl Filter {
         if all().any(|filter| filter.hasher() != self.hasher()) {
             return Err(FilterError::Invalid("the filters have different seeds"));
         }
-        let (mut native, mut redis) = (Vec::new(), Vec::new());
+        let mut native = Vec::new();
+        let mut redis = Vec::new();
         for filter in all() {
             match &filter.0 {
                 Structure::Bloom(chain) => native.push(chain),
@@ -96,7 +97,8 @@ fn plan<G: Geometry>(
             ));
         }
         let counts = || layers.iter().map(|layer| layer.count);
-        let (largest, sum) = (counts().max().unwrap_or(0), counts().fold(0, u64::saturating_add));
+        let largest = counts().max().unwrap_or(0);
+        let sum = counts().fold(0, u64::saturating_add);
         let count = match seen {
             _ if seen + noise >= sum as f64 => sum,
             _ if seen - noise <= largest as f64 => largest,

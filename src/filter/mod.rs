@@ -158,7 +158,8 @@ fn in_batches<E>(
     items: &[impl AsRef<[u8]>],
     mut answer: impl FnMut(&[Digest]) -> Result<u64, E>,
 ) -> Result<Vec<bool>, E> {
-    let (mut answers, mut digests) = (Vec::with_capacity(items.len()), [Digest::default(); BATCH]);
+    let mut answers = Vec::with_capacity(items.len());
+    let mut digests = [Digest::default(); BATCH];
     for batch in items.chunks(BATCH) {
         digests
             .iter_mut()
@@ -210,7 +211,8 @@ impl Filter {
         digests: &[Digest],
         options: AddOptions,
     ) -> Result<u64, FilterError> {
-        let (mut done, mut new) = (0, 0);
+        let mut done = 0;
+        let mut new = 0;
         loop {
             let added = self.add(&digests[done..], options);
             new |= added.new << done;

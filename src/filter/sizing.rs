@@ -135,8 +135,8 @@ impl Target {
         let candidates =
             (most_probes.saturating_sub(2).max(1)..=most_probes).filter_map(|probes| {
                 let with = |blocks| Blocked { blocks, block_words: BLOCK_WORDS, sections, probes };
-                let (mut low, mut high) =
-                    ((textbook_blocks as u32).max(1), (textbook_blocks * 2.0 + 4.0) as u32);
+                let mut low = (textbook_blocks as u32).max(1);
+                let mut high = (textbook_blocks * 2.0 + 4.0) as u32;
                 if !self.is_met_by(with(high)) {
                     return None;
                 }
@@ -155,7 +155,8 @@ impl Target {
 /// the probed cells that could still be clear.
 fn error_rate(layer: Blocked, items: f64) -> f64 {
     const SLOTS: usize = MAX_PROBES as usize + 1;
-    let (cells, probes) = (layer.block_cells() as f64, usize::from(layer.probes));
+    let cells = layer.block_cells() as f64;
+    let probes = usize::from(layer.probes);
     // `subsets[i]`: how many sets of `i` distinct cells a lookup's probes are expected to contain.
     let mut subsets = [0.0; SLOTS];
     subsets[0] = 1.0;

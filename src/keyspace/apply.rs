@@ -18,7 +18,8 @@ const QUICKLY_FREED_KEYS: usize = 10_000;
 impl Keyspace {
     /// Applies one record of the stream, atomically. With `pass_on`, it joins our own stream.
     pub fn replay(&self, mut payload: &[u8], pass_on: bool) -> Result<(), WriteError> {
-        let (whole, mut changes) = (payload, SmallVec::<[Change; 2]>::new());
+        let whole = payload;
+        let mut changes = SmallVec::<[Change; 2]>::new();
         while !payload.is_empty() {
             changes.push(Change::decode(&mut payload)?);
         }
@@ -150,7 +151,8 @@ impl Txn<'_> {
 
     #[inline]
     fn set_text(&mut self, key: Key, text: &[u8], expires_at: u64) {
-        let (budget, now) = (self.budget, self.now);
+        let budget = self.budget;
+        let now = self.now;
         let note_use = |entry: &Entry| budget.note_use(entry, now);
         if !self.stripe_mut(key).overwrite(key, text, expires_at, note_use) {
             self.put(key, Entry::text(key.name, text, expires_at));

@@ -117,7 +117,8 @@ impl<'a> Change<'a> {
     }
 
     pub(super) fn decode(input: &mut &'a [u8]) -> Result<Self, FilterError> {
-        let (code, key) = (input.try_get_u8()?, take_key(input)?);
+        let code = input.try_get_u8()?;
+        let key = take_key(input)?;
         let change = match code {
             1 => return Ok(Self::FlushDatabase(key.db)),
             2 => KeyChange::Delete,

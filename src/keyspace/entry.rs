@@ -252,7 +252,8 @@ impl Entry {
 
     #[inline]
     pub(super) fn usage(&self) -> Usage {
-        let (mut usage, bytes) = (Usage::default(), self.bytes());
+        let mut usage = Usage::default();
+        let bytes = self.bytes();
         usage.set(Counter::Keys, 1);
         usage.set(Counter::Expiring, usize::from(self.expires_at != 0));
         usage.set(Counter::Bytes, bytes);

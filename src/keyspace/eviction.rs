@@ -184,7 +184,8 @@ impl Txn<'_> {
         // they are so many that the others alone would give up even their hottest strings.
         let holds_many = self.held.len() > STRIPES / 4;
         // An odd step visits every stripe once, in a different order each time.
-        let (first, step) = (fastrand::usize(..STRIPES), fastrand::usize(..STRIPES) | 1);
+        let first = fastrand::usize(..STRIPES);
+        let step = fastrand::usize(..STRIPES) | 1;
         for index in (0..STRIPES).map(|n| (first + n * step) % STRIPES) {
             match self.place_of(index) {
                 Ok(at) if holds_many => self.sample(self.held[at].1.stripe(), search),
@@ -214,7 +215,8 @@ impl Txn<'_> {
             {
                 continue;
             }
-            let (start, most) = (fastrand::usize(..table.len()), search.wanted * SAMPLES / 2);
+            let start = fastrand::usize(..table.len());
+            let most = search.wanted * SAMPLES / 2;
             let run = || table.range(start..table.len()).chain(table.range(0..start));
             run().take(most).for_each(|entry| prefetch(entry));
             let mut worst = SmallVec::<[(u64, &Entry); MOST_VICTIMS * SAMPLES / 2]>::new();

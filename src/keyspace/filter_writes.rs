@@ -15,7 +15,8 @@ use crate::filter::{
 const RECORDED_CHUNK_BYTES: usize = 64 << 10;
 
 fn for_each_nonzero_chunk(filter: &Filter, mut visit: impl FnMut(u64, &[u8])) {
-    let (mut bytes, mut offset) = (Vec::new(), 0);
+    let mut bytes = Vec::new();
+    let mut offset = 0;
     for mut array in filter.image(false).arrays {
         while array.read_next(RECORDED_CHUNK_BYTES, &mut bytes) > 0 {
             if !is_all_zero(&bytes) {

@@ -82,7 +82,8 @@ impl Index {
         mut wanted: impl FnMut(usize) -> bool,
     ) -> Option<(usize, usize)> {
         let homes = self.homes(hash);
-        let (first, second) = (self.0.get(homes[0])?, &self.0[homes[1]]);
+        let first = self.0.get(homes[0])?;
+        let second = &self.0[homes[1]];
         // One mask for both, since no predictor could guess which bucket has the key.
         positions(first.matching(hash.tag()) | second.matching(hash.tag()) << 16)
             .map(|bit| (homes[bit / 16], bit % 16))
@@ -102,7 +103,8 @@ impl Index {
         let bucket = &mut self.0[homes[usize::from(self.0[homes[1]].len < first.len)]];
         let slot = bucket.len as usize;
         if slot < SLOTS {
-            (bucket.positions[slot], bucket.tags[slot]) = (position as u32, hash.tag());
+            bucket.positions[slot] = position as u32;
+            bucket.tags[slot] = hash.tag();
             bucket.len += 1;
         }
         slot < SLOTS
@@ -112,8 +114,10 @@ impl Index {
         let (home, slot) = self.locate(hash, wanted)?;
         let bucket = &mut self.0[home];
         bucket.len -= 1;
-        let (position, last) = (bucket.positions[slot], bucket.len as usize);
-        (bucket.positions[slot], bucket.tags[slot]) = (bucket.positions[last], bucket.tags[last]);
+        let position = bucket.positions[slot];
+        let last = bucket.len as usize;
+        bucket.positions[slot] = bucket.positions[last];
+        bucket.tags[slot] = bucket.tags[last];
         Some(position as usize)
     }
 

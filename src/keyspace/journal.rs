@@ -41,8 +41,8 @@ impl<'a> Record<'a> {
             return Self::Incomplete(HEADER_LEN);
         };
         let mut header = header.as_slice();
-        let (length, checksum) =
-            (bytes::Buf::get_u64_le(&mut header), bytes::Buf::get_u32_le(&mut header));
+        let length = bytes::Buf::get_u64_le(&mut header);
+        let checksum = bytes::Buf::get_u32_le(&mut header);
         let len = length % (1 << LENGTH_BITS);
         if len == 0 || length != checked_length(len, position) {
             return Self::Damaged;

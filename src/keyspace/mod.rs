@@ -31,7 +31,7 @@ pub use change::{FilterChange, Generation, KeyChange};
 pub use entry::{Entry, Value};
 pub use eviction::Budget;
 pub use journal::Journal;
-pub use snapshot::{Saved, SavedValue, Snapshot};
+pub use snapshot::{Saved, SavedValue};
 pub use stored_filter::{FilterImage, StoredFilter};
 pub use txn::{Access, Authority, SHORT_WAIT, Txn};
 pub use usage::Counter;

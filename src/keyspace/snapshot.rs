@@ -75,7 +75,8 @@ impl Keyspace {
 
     /// Blocks until no command holds a stripe for long.
     pub fn snapshot(&self) -> Snapshot<'_> {
-        let (mut guards, mut patience) = (Vec::with_capacity(STRIPES), Duration::from_millis(2));
+        let mut guards = Vec::with_capacity(STRIPES);
+        let mut patience = Duration::from_millis(2);
         while guards.len() < STRIPES {
             let lock = self.lock(guards.len());
             match lock.try_write_for(patience) {

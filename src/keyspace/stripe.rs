@@ -119,7 +119,8 @@ impl Stripe {
         let entry = self.get_mut(key)?;
         let before = entry.usage();
         let outcome = change(entry);
-        let (after, deadline) = (entry.usage(), entry.next_deadline());
+        let after = entry.usage();
+        let deadline = entry.next_deadline();
         self.account(key, totals, after.minus(before), deadline);
         Some((outcome, after.get(Counter::Bytes).saturating_sub(before.get(Counter::Bytes))))
     }
@@ -148,7 +149,8 @@ impl Stripe {
     #[inline]
     pub fn put(&mut self, key: Key, totals: &Totals, mut entry: Entry) -> usize {
         entry.hash = key.short_hash();
-        let (usage, deadline) = (entry.usage(), entry.next_deadline());
+        let usage = entry.usage();
+        let deadline = entry.next_deadline();
         let difference = match self.get_mut(key) {
             Some(old) => usage.minus(std::mem::replace(old, entry).usage()),
             None => {

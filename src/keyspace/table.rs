@@ -86,8 +86,9 @@ impl Table {
     /// Its key must not be in the table.
     #[inline]
     pub fn push(&mut self, entry: Entry) {
-        let (at, hash) = (self.len(), entry.hash);
-        if at % PAGE == 0 {
+        let at = self.len();
+        let hash = entry.hash;
+        if at.is_multiple_of(PAGE) {
             // The first page grows as a list does, since most tables of a small data set are tiny.
             self.pages.push(Vec::with_capacity(at.min(PAGE)));
         }
@@ -123,7 +124,8 @@ impl Table {
 #[cfg(test)]
 #[test]
 fn a_table_holds_what_a_map_would_as_it_grows_churns_and_shrinks() {
-    let (mut rng, mut table) = (fastrand::Rng::with_seed(1), Table::default());
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut table = Table::default();
     let mut model = std::collections::HashSet::new();
     for percent_of_adds in [90, 50, 2] {
         for _ in 0..200_000 {

@@ -141,7 +141,8 @@ impl<'a> Txn<'a> {
 
     /// Takes in a change of role or of the memory settings.
     pub fn refresh(&mut self, authority: Authority) {
-        (self.authority, self.budget) = (authority, self.keyspace.budget());
+        self.authority = authority;
+        self.budget = self.keyspace.budget();
     }
 
     pub fn read_clock(&mut self) {
@@ -254,8 +255,8 @@ impl<'a> Txn<'a> {
     /// Visits some entries of a database from `cursor` on, until `visit` returns false. Returns the
     /// cursor to go on from, or 0 at the end. Either every stripe is held, or none.
     pub fn scan(&mut self, db: u8, cursor: u64, mut visit: impl FnMut(&Entry) -> bool) -> u64 {
-        let (first, mut left) =
-            (cursor as usize % STRIPES, (cursor as usize / STRIPES).checked_sub(1));
+        let first = cursor as usize % STRIPES;
+        let mut left = (cursor as usize / STRIPES).checked_sub(1);
         let holds_all = self.holds_stripes();
         for index in first..STRIPES {
             if !holds_all {

@@ -13,7 +13,9 @@ impl Keyspace {
     /// Reclaims what is due, going on from the stripe where the last call ran out of `time`.
     /// Time spent on keys that were due counts a tenth, so a backlog is worked off faster.
     pub fn expire_due(&self, time: Duration) {
-        let (mut scratch, started, mut reclaimed) = (Vec::new(), Instant::now(), 0);
+        let mut scratch = Vec::new();
+        let started = Instant::now();
+        let mut reclaimed = 0;
         let mut txn = self.txn(Authority::Primary, &mut scratch);
         for _ in 0..STRIPES {
             let index = self.expiry_cursor.fetch_add(1, Relaxed) % STRIPES;
@@ -34,7 +36,8 @@ impl Keyspace {
     /// For when an add may be missing: ends all readiness and aborts all rebuilds.
     /// Returns the names of the filters that had either.
     pub fn distrust_filters(&self) -> Vec<Vec<u8>> {
-        let (mut scratch, mut names) = (Vec::new(), Vec::new());
+        let mut scratch = Vec::new();
+        let mut names = Vec::new();
         let mut txn = self.txn(Authority::Replay, &mut scratch);
         for index in 0..STRIPES {
             txn.lock_stripe(index, Access::Write);
@@ -66,7 +69,8 @@ impl Txn<'_> {
     }
 
     fn expire_held_stripe(&mut self) -> usize {
-        let (now, mut next_deadline) = (self.now, u64::MAX);
+        let now = self.now;
+        let mut next_deadline = u64::MAX;
         let due = self.held_keys(|entry| {
             let deadline = entry.next_deadline();
             next_deadline = next_deadline.min(if deadline > now { deadline } else { u64::MAX });

@@ -138,7 +138,8 @@ impl Clients {
         if connected.len() >= most {
             return None;
         }
-        let (id, now) = (self.last_id.fetch_add(1, Relaxed) + 1, unix_millis());
+        let id = self.last_id.fetch_add(1, Relaxed) + 1;
+        let now = unix_millis();
         let client = Arc::new(Client {
             id,
             addresses,

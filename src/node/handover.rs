@@ -42,7 +42,8 @@ impl Handover {
 impl Node {
     /// Call it before each grant, so that the next run knows how long to wait.
     pub fn record_lease(&self, millis: u32) -> io::Result<()> {
-        let (mut recorded, now) = (self.handover.recorded.lock(), self.uptime_micros());
+        let mut recorded = self.handover.recorded.lock();
+        let now = self.uptime_micros();
         let until = now + wait_micros(millis);
         // Otherwise a longer one is running, and the record of that covers this one.
         if until >= recorded.until {

@@ -28,7 +28,9 @@ pub use replicas::Replica;
 pub use role::LinkState;
 pub use scripts::{LongScript, Sha};
 pub use slowlog::SlowCommand;
-pub use stats::{CommandStat, MAX_COMMANDS, Shard, Stat, Tally};
+#[cfg(test)]
+pub use stats::MAX_COMMANDS;
+pub use stats::{CommandStat, Shard, Stat, Tally};
 
 use crate::config::Settings;
 use crate::keyspace::{Budget, Keyspace};

@@ -116,7 +116,8 @@ impl Node {
 
     /// Takes up what the data directory remembers, once that is loaded.
     pub(super) fn resume_role(&self) -> std::io::Result<()> {
-        let (kept, is_replica) = (self.storage.replication(), self.role.is_replica());
+        let kept = self.storage.replication();
+        let is_replica = self.role.is_replica();
         // A replica's data under a primary's role: the real primary may be serving still.
         let is_stray = kept.follows && !is_replica;
         self.role.link.lock().has_synced = kept.follows && kept.id.is_some();
@@ -133,7 +134,8 @@ impl Node {
         let id = kept.id.filter(|_| !is_stray).unwrap_or_else(random_id);
         self.role.history.lock().id.clone_from(&id);
         self.storage.update_replication(|state| {
-            (state.id, state.fence) = (Some(id).filter(|_| !has_no_history), fence);
+            state.id = Some(id).filter(|_| !has_no_history);
+            state.fence = fence;
             state.follows &= is_replica;
         })
     }
@@ -184,7 +186,8 @@ impl Node {
     fn begin_history(&self) -> std::io::Result<()> {
         let (id, was_in_sync) = (random_id(), self.role.link.lock().was_in_sync);
         let record = |state: &mut ReplicationState| {
-            (state.id, state.follows) = (Some(id.clone()), false);
+            state.id = Some(id.clone());
+            state.follows = false;
         };
         if was_in_sync {
             self.storage.update_replication(record)?;

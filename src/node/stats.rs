@@ -143,8 +143,8 @@ impl Stats {
         let is_code = |word: &&str| {
             (1..=32).contains(&word.len()) && word.bytes().all(|byte| byte.is_ascii_uppercase())
         };
-        let (code, mut errors) =
-            (message.split(' ').next().filter(is_code).unwrap_or("ERR"), self.errors.lock());
+        let code = message.split(' ').next().filter(is_code).unwrap_or("ERR");
+        let mut errors = self.errors.lock();
         let code =
             if errors.len() < MAX_ERROR_CODES || errors.contains_key(code) { code } else { "ERR" };
         *errors.entry(code.into()).or_default() += count as u64;

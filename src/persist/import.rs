@@ -34,8 +34,8 @@ pub fn vet(file: &File, path: &Path, settings: &Settings) -> Result<()> {
 /// Loads Redis's snapshot from the data directory, and returns whether there was one.
 pub fn import(settings: &Settings, keyspace: &Keyspace) -> Result<bool> {
     let path = settings.dir.join(&settings.redis_snapshot);
-    let (log_dir, log_file) =
-        (settings.dir.join(&settings.redis_log_dir), settings.dir.join(&settings.redis_log_file));
+    let log_dir = settings.dir.join(&settings.redis_log_dir);
+    let log_file = settings.dir.join(&settings.redis_log_file);
     let has_files = log_dir.read_dir().is_ok_and(|mut files| files.next().is_some());
     if let Some(log) = has_files.then_some(&log_dir).or(log_file.exists().then_some(&log_file)) {
         bail!(

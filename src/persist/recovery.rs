@@ -204,8 +204,8 @@ impl Replay<'_> {
             .segments()
             .with_context(|| format!("cannot read {}", self.directory.path.display()))?;
         let open = |number| -> std::io::Result<Found> {
-            let (file, mut header) =
-                (File::open(self.directory.file(&segment_name(number)))?, Vec::new());
+            let file = File::open(self.directory.file(&segment_name(number)))?;
+            let mut header = Vec::new();
             (&file).take(HEADER_LEN).read_to_end(&mut header)?;
             Ok(Found { number, len: file.metadata()?.len(), file, header: Header::decode(&header) })
         };
@@ -229,7 +229,8 @@ impl Replay<'_> {
         let offset_of = |position: u64| HEADER_LEN + position.saturating_sub(header.start);
         // A write that failed halfway was repeated in the next segment.
         let end = next_start.map_or(found.len, offset_of).min(found.len);
-        let (position, mut file) = (recovered.origin.position, &found.file);
+        let position = recovered.origin.position;
+        let mut file = &found.file;
         let replayed = file
             .seek(SeekFrom::Start(offset_of(position)))
             .and_then(|start| replay(file, end.saturating_sub(start), position, self.keyspace))
@@ -238,8 +239,8 @@ impl Replay<'_> {
         recovered.records += replayed.records;
         recovered.origin.position = replayed.position;
 
-        let (offset, was_synced) =
-            (offset_of(replayed.position), replayed.position < header.synced);
+        let offset = offset_of(replayed.position);
+        let was_synced = replayed.position < header.synced;
         let is_tail = is_last && replayed.ending != Ending::Hole;
         match replayed.ending {
             Ending::Refused(error) => {

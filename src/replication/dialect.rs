@@ -83,7 +83,8 @@ fn reserve<'a>(
 
 /// An option is told by its first letters. `None` if RedisBloom would have refused the command.
 fn insert<'a>(args: Args<'a>, option: fn(&[u8]) -> Option<&'static [u8]>) -> Option<Vec<&'a [u8]>> {
-    let (mut words, mut rest) = (vec![args.at(0), args.at(1)], args.from(2));
+    let mut words = vec![args.at(0), args.at(1)];
+    let mut rest = args.from(2);
     loop {
         let name = option(&rest.take()?.to_ascii_lowercase())?;
         words.push(name);

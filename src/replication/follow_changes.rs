@@ -24,8 +24,10 @@ pub async fn follow(link: &mut Link<'_>) -> Result<Infallible> {
     let synced = sync::synchronise(link, Some(ours).filter(|(_, position)| *position > 0)).await?;
     link.come_up(synced.id, None)?;
 
-    let (mut messages, mut changes, mut confirmed, mut lease_millis) =
-        (Requests::default(), Vec::new(), None, 0);
+    let mut messages = Requests::default();
+    let mut changes = Vec::new();
+    let mut confirmed = None;
+    let mut lease_millis = 0;
     let mut primary_uptime = None;
     let mut next_ask = pin!(tokio::time::sleep(Duration::ZERO));
     loop {
@@ -54,7 +56,8 @@ pub async fn follow(link: &mut Link<'_>) -> Result<Infallible> {
             node.role.link.lock().was_in_sync = node.holds_lease();
         }
 
-        let (now, applied) = (tokio::time::Instant::now(), node.keyspace.journal.end());
+        let now = tokio::time::Instant::now();
+        let applied = node.keyspace.journal.end();
         let asks = now >= next_ask.deadline();
         if asks {
             let interval = match lease_millis {

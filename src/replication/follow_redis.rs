@@ -31,7 +31,8 @@ const FILTER_DEFAULTS: [&str; 7] = [
 
 /// `known` is where the last connection left off.
 pub async fn follow(link: &mut Link<'_>, known: &mut Option<RedisPrimary>) -> Result<Infallible> {
-    let (defaults, old) = (primary_defaults(link).await?, known.take());
+    let defaults = primary_defaults(link).await?;
+    let old = known.take();
     let synced = match sync::synchronise(link, old.as_ref().map(RedisPrimary::resume_point)).await {
         Ok(synced) => synced,
         Err(error) => {
@@ -51,8 +52,9 @@ pub async fn follow(link: &mut Link<'_>, known: &mut Option<RedisPrimary>) -> Re
 /// The settings under which the primary's commands mean here what they meant there.
 async fn primary_defaults(link: &mut Link<'_>) -> Result<Settings> {
     let mut settings = Settings::clone(&link.node.settings());
-    (settings.filter_layout, settings.max_bulk.0, settings.input_limit.0) =
-        (DefaultLayout::Redis, STREAM_LIMITS.bulk_bytes, u32::MAX as usize);
+    settings.filter_layout = DefaultLayout::Redis;
+    settings.max_bulk.0 = STREAM_LIMITS.bulk_bytes;
+    settings.input_limit.0 = u32::MAX as usize;
     let request = [&["CONFIG", "GET"][..], &FILTER_DEFAULTS].concat();
     match in_time(settings.replication_timeout, link.connection.call(&request)).await? {
         // It is empty if the primary has no filters to create.
@@ -105,7 +107,8 @@ impl RedisPrimary {
     ) -> Result<Self> {
         let Some((offset, db)) = synced.restart else {
             let mut primary = old.context("the primary offers to go on from nowhere")?;
-            (primary.id, primary.session.settings) = (synced.id, Arc::new(defaults));
+            primary.id = synced.id;
+            primary.session.settings = Arc::new(defaults);
             return Ok(primary);
         };
         Ok(Self {
@@ -121,8 +124,9 @@ impl RedisPrimary {
 
     async fn follow(&mut self, link: &mut Link<'_>) -> Result<Infallible> {
         let node = link.node;
-        let (mut stream, mut runner, mut received) =
-            (Requests::default(), Runner::default(), self.offset);
+        let mut stream = Requests::default();
+        let mut runner = Runner::default();
+        let mut received = self.offset;
         let mut next_ack = pin!(tokio::time::sleep(Duration::ZERO));
         loop {
             received += link.receive(&mut stream.buffer, next_ack.as_mut()).await? as u64;
@@ -208,7 +212,8 @@ impl Runner {
                     error != engine::error::HALF_LOADED,
                     Diverged("a filter whose chunks it did not replicate")
                 );
-                let (cause, name) = (&error.0, name.to_uppercase());
+                let cause = &error.0;
+                let name = name.to_uppercase();
                 let refusal = format!(
                     "the primary's {name} failed here with: {}",
                     cause.split('\'').next().unwrap_or_default()

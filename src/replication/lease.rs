@@ -25,7 +25,8 @@ impl Lease {
         // One that is far behind would stall every write from the moment that it joined.
         let is_close =
             self.until.is_some() || applied >= stream_end || now - self.marked_at <= duration / 2;
-        (self.mark, self.marked_at) = (stream_end, now);
+        self.mark = stream_end;
+        self.marked_at = now;
         if is_close {
             // The two machines' clocks may run at slightly different speeds.
             self.until = self.until.max(Some(now + duration + duration / 20));
@@ -37,7 +38,8 @@ impl Lease {
 #[cfg(test)]
 #[test]
 fn a_replica_joins_only_when_close_and_stays_only_while_it_keeps_up() {
-    let (start, duration) = (Instant::now(), Duration::from_secs(2));
+    let start = Instant::now();
+    let duration = Duration::from_secs(2);
     let at = |millis| start + Duration::from_millis(millis);
     let mut lease = Lease::new(start, 1000);
     assert!(!lease.ask(at(100), 999, 2000, duration), "it has not reached the mark");

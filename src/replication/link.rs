@@ -31,8 +31,10 @@ impl Link<'_> {
         let _role = self.hold_role()?;
         crate::keyspace::off_worker(|| self.node.join_history(history))?;
         let mut link = self.node.role.link.lock();
-        (link.state, link.heard_at, link.redis_offset, link.last_error) =
-            (LinkState::Up, Some(Instant::now()), redis_offset, None);
+        link.state = LinkState::Up;
+        link.heard_at = Some(Instant::now());
+        link.redis_offset = redis_offset;
+        link.last_error = None;
         log::info!("the link to the primary is up");
         Ok(())
     }
@@ -55,7 +57,8 @@ impl Link<'_> {
                 () = deadline => {}
             }
         }
-        let (received, mut link) = (self.connection.input.len(), self.node.role.link.lock());
+        let received = self.connection.input.len();
+        let mut link = self.node.role.link.lock();
         if received > 0 {
             link.heard_at = Some(Instant::now());
         } else if link.heard_at.is_some_and(|at| {
@@ -71,7 +74,8 @@ impl Link<'_> {
     /// Confirms what has been applied, once it is as safe here as `appendfsync` asks.
     /// An `ask` for a lease is our uptime, and the primary's in its latest message.
     pub async fn acknowledge(&mut self, position: u64, ask: Option<[u64; 2]>) -> Result<()> {
-        let (log, end) = (&self.node.storage.log, self.node.keyspace.journal.end());
+        let log = &self.node.storage.log;
+        let end = self.node.keyspace.journal.end();
         if log.write_through(end).is_err() || log.settle(end).await.is_err() {
             bail!("this replica's log cannot be written");
         }

@@ -25,7 +25,8 @@ const STUCK_RETRY: Duration = Duration::from_secs(300);
 pub async fn follow_orders(node: Arc<Node>, tls: Option<Arc<ClientConfig>>) -> anyhow::Error {
     let mut orders = node.role.orders.subscribe();
     loop {
-        let (current, mut bloomgate_connection) = (orders.borrow_and_update().clone(), None);
+        let current = orders.borrow_and_update().clone();
+        let mut bloomgate_connection = None;
         let follow = async {
             match &current.primary {
                 Some(primary) => {
@@ -68,7 +69,8 @@ async fn keep_following(
     node.storage.log.backlog.activate();
     // Writes that began while this was a primary must be in the stream before its end is told.
     node.quiesce().await;
-    let (mut redis, mut pause) = (None, RETRY);
+    let mut redis = None;
+    let mut pause = RETRY;
     loop {
         let version = node.settings_version();
         let Err(error) =
@@ -108,7 +110,8 @@ fn note_failure(node: &Node, Address { host, port }: &Address, cause: String) {
     if link.state == LinkState::Up {
         link.down_since = Some(Instant::now());
     }
-    (link.state, link.last_error) = (LinkState::Connecting, Some(cause));
+    link.state = LinkState::Connecting;
+    link.last_error = Some(cause);
 }
 
 /// Takes the link out of `CLIENT LIST` however it ends.

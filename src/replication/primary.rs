@@ -62,8 +62,8 @@ async fn take_snapshot(node: &Arc<Node>, stream: &mut impl Stream) -> io::Result
 async fn send_snapshot(node: &Node, stream: &mut impl Stream, mut file: File) -> io::Result<()> {
     file.rewind()?;
     send(node, stream, format!("${}\r\n", file.metadata()?.len()).as_bytes()).await?;
-    let (mut file, mut piece) =
-        (tokio::fs::File::from_std(file), Vec::with_capacity(4 * PIECE_BYTES));
+    let mut file = tokio::fs::File::from_std(file);
+    let mut piece = Vec::with_capacity(4 * PIECE_BYTES);
     while file.read_buf(&mut piece).await? > 0 {
         send(node, stream, &piece).await?;
         piece.clear();
@@ -84,11 +84,12 @@ pub async fn feed_replica(
     stream: &mut impl Stream,
     resume: Option<(String, u64)>,
 ) {
-    let (node, client) = (&session.node, &session.client);
+    let node = &session.node;
+    let client = &session.client;
     client.profile.lock().kind = ClientKind::Replica;
     let own_ip = client.addresses.map(|(peer, _)| peer.ip().to_canonical().to_string());
-    let (ip, port) =
-        (session.announcement.ip.clone().or(own_ip).unwrap_or_default(), session.announcement.port);
+    let ip = session.announcement.ip.clone().or(own_ip).unwrap_or_default();
+    let port = session.announcement.port;
     let name = format!("{ip}:{port}");
     let replica = Replica {
         ip,
@@ -114,7 +115,9 @@ pub async fn feed_replica(
 
     // The replica may not know yet that its link is gone, so writes wait until its lease has run out.
     feed.update(|replica| replica.connected = false);
-    let (node, id, until) = (Arc::clone(node), client.id, feed.lease.until);
+    let node = Arc::clone(node);
+    let id = client.id;
+    let until = feed.lease.until;
     tokio::spawn(async move {
         tokio::time::sleep_until(until.unwrap_or_else(Instant::now).into()).await;
         node.replicas.update(|replicas| replicas.remove(&id));
@@ -148,7 +151,8 @@ impl Feed<'_> {
         let reader = self.synchronise(stream, resume).await?;
         self.update(|replica| (replica.online, replica.heard_at) = (true, Instant::now()));
         self.lease = Lease::new(Instant::now(), self.node.storage.log.written());
-        let ((input, output), (grants, granted)) = (tokio::io::split(stream), watch::channel(None));
+        let (input, output) = tokio::io::split(stream);
+        let (grants, granted) = watch::channel(None);
         tokio::select! {
             outcome = send_changes(self.node, output, &reader, granted) => outcome,
             outcome = self.receive_acks(input, grants) => outcome,
@@ -201,7 +205,8 @@ impl Feed<'_> {
         mut input: impl AsyncRead + Unpin,
         grants: watch::Sender<Option<Grant>>,
     ) -> io::Result<()> {
-        let (mut requests, mut heard_at) = (Requests::default(), Instant::now());
+        let mut requests = Requests::default();
+        let mut heard_at = Instant::now();
         let mut alarm = pin!(tokio::time::sleep(Duration::ZERO));
         loop {
             requests.decode(ACK_LIMITS).map_err(io::Error::other)?;
@@ -216,23 +221,24 @@ impl Feed<'_> {
             }
             requests.buffer.reserve(4096);
             tokio::select! {
-                received = input.read_buf(&mut requests.buffer) => {
-                    if received? == 0 {
-                        return Err(io::Error::other("it closed the connection"));
-                    }
-                    heard_at = Instant::now();
-                }
-                () = &mut alarm => {
-                    let (now, settings) = (Instant::now(), self.node.settings());
-                    self.drop_if_lapsed(now);
-                    if now - heard_at > Duration::from_secs(settings.replication_timeout.into()) {
-                        return Err(io::Error::other("it has been silent for repl-timeout"));
-                    }
-                    // A lease that is granted meanwhile lasts longer than this.
-                    let soon = now + Duration::from_millis(settings.replica_ack_timeout.into()).min(HEARTBEAT);
-                    alarm.as_mut().reset(self.lease.until.map_or(soon, |until| until.min(soon)).into());
-                }
-            }
+                            received = input.read_buf(&mut requests.buffer) => {
+                                if received? == 0 {
+                                    return Err(io::Error::other("it closed the connection"));
+                                }
+                                heard_at = Instant::now();
+                            }
+                            () = &mut alarm => {
+            let now = Instant::now();
+            let settings = self.node.settings();
+                                self.drop_if_lapsed(now);
+                                if now - heard_at > Duration::from_secs(settings.replication_timeout.into()) {
+                                    return Err(io::Error::other("it has been silent for repl-timeout"));
+                                }
+                                // A lease that is granted meanwhile lasts longer than this.
+                                let soon = now + Duration::from_millis(settings.replica_ack_timeout.into()).min(HEARTBEAT);
+                                alarm.as_mut().reset(self.lease.until.map_or(soon, |until| until.min(soon)).into());
+                            }
+                        }
         }
     }
 
@@ -242,7 +248,8 @@ impl Feed<'_> {
         args: Args,
         grants: &watch::Sender<Option<Grant>>,
     ) -> io::Result<bool> {
-        let (node, now) = (self.node, Instant::now());
+        let node = self.node;
+        let now = Instant::now();
         if args.get(1) == Some(b"GOODBYE") {
             log::info!("the replica {} has been detached", self.name);
             // Any other replica, or one that this has not taken the place of, could yet be promoted.
@@ -268,8 +275,10 @@ impl Feed<'_> {
         self.update(|replica| (replica.applied, replica.heard_at) = (applied, now));
 
         let Some((token, heard_at)) = number(4).zip(number(5)) else { return Ok(true) };
-        let (settings, was_in_sync) = (node.settings(), self.lease.until.is_some());
-        let (millis, uptime) = (settings.replica_ack_timeout, node.uptime_micros());
+        let settings = node.settings();
+        let was_in_sync = self.lease.until.is_some();
+        let millis = settings.replica_ack_timeout;
+        let uptime = node.uptime_micros();
         let trusted_until = uptime.min(heard_at as u64) + u64::from(millis) * 1000;
         if node.is_superseded() || trusted_until <= uptime {
             return Ok(true);
@@ -311,8 +320,10 @@ async fn send_changes(
     reader: &Reader,
     mut granted: watch::Receiver<Option<Grant>>,
 ) -> io::Result<()> {
-    let (backlog, mut changes, mut message, mut grant) =
-        (&node.storage.log.backlog, Vec::new(), Reply::default(), None);
+    let backlog = &node.storage.log.backlog;
+    let mut changes = Vec::new();
+    let mut message = Reply::default();
+    let mut grant = None;
     let mut heartbeat = tokio::time::interval(HEARTBEAT);
     loop {
         let mut grown = pin!(backlog.grown.notified());

@@ -37,7 +37,8 @@ pub async fn synchronise(link: &mut Link<'_>, resume: Option<(String, u64)>) -> 
             let position = position.parse().context("the primary's offset is malformed")?;
             {
                 let mut status = link.node.role.link.lock();
-                (status.state, status.was_in_sync) = (LinkState::Syncing, false);
+                status.state = LinkState::Syncing;
+                status.was_in_sync = false;
             }
             let file = receive_snapshot(link).await?;
             let db = off_worker(|| adopt(link, &file))?;

@@ -6,7 +6,7 @@ mod request;
 mod words;
 
 pub use reply::Reply;
-pub use request::{Args, Limits, OwnedArgs, ProtocolError, Requests};
+pub use request::{Args, Limits, OwnedArgs, Requests};
 pub use words::{quote, split_words};
 
 /// Reads an integer as strictly as Redis does: no sign but `-`, no spaces, no leading zeros.

@@ -20,10 +20,6 @@ impl Default for Reply {
 }
 
 impl Reply {
-    pub fn new(resp3: bool) -> Self {
-        Self { resp3, ..Self::default() }
-    }
-
     #[inline]
     fn raw(&mut self, bytes: &[u8]) {
         self.buffer.extend_from_slice(bytes);

@@ -259,17 +259,20 @@ impl Requests {
             }
             self.arguments_missing = count as usize;
         }
-        let (data, mut position, mut missing) =
-            (self.buffer.as_slice(), self.position, self.arguments_missing);
+        let data = self.buffer.as_slice();
+        let mut position = self.position;
+        let mut missing = self.arguments_missing;
         // Each guess that the lengths repeat is made after twice as many arguments as the last.
-        let (mut guess_at, mut pause) = (missing.saturating_sub(2), 1);
+        let mut guess_at = missing.saturating_sub(2);
+        let mut pause = 1;
         let outcome = loop {
             if missing <= guess_at && missing > MANY_ARGUMENTS {
                 let alike = alike_bulks(data, position, missing - 1, limits.bulk_bytes);
                 if let Some((first, step, count)) = alike {
                     let nth = |n| Span { start: first.start + (n * step) as u32, ..first };
                     self.spans.extend((0..count).map(nth));
-                    (position, missing) = (position + count * step, missing - count);
+                    position += count * step;
+                    missing -= count;
                 }
                 pause *= 2;
                 guess_at = missing.saturating_sub(pause);
@@ -286,7 +289,8 @@ impl Requests {
                 other => break other.map(|_| false),
             }
         };
-        (self.position, self.arguments_missing) = (position, missing);
+        self.position = position;
+        self.arguments_missing = missing;
         if missing == 0 {
             self.finish_request();
         }
@@ -316,7 +320,8 @@ impl Requests {
             self.spans.push(Span { start: start as u32, len: word.len() as u32 });
             start += word.len();
         }
-        (self.start, self.position) = (end + 1, end + 1);
+        self.start = end + 1;
+        self.position = end + 1;
         if !words.is_empty() {
             self.finish_request();
         }
@@ -358,7 +363,8 @@ fn alike_bulks(
     most_bytes: usize,
 ) -> Option<(Span, usize, usize)> {
     let first = bulk(data, at, most_bytes).ok()??;
-    let (header, step) = (first.start as usize - at, (first.start + first.len) as usize + 2 - at);
+    let header = first.start as usize - at;
+    let step = (first.start + first.len) as usize + 2 - at;
     // A joint is the line end after one string and the length before the next.
     let mask = u64::MAX >> (8 * 6usize.checked_sub(header)?);
     let joint = |at: usize| Some(u64::from_le_bytes(*data.get(at..)?.first_chunk()?) & mask);
@@ -403,7 +409,8 @@ mod tests {
     const LIMITS: Limits = Limits { bulk_bytes: 200, arguments: 60, ahead: 3 };
 
     fn decode_in_pieces(input: &[u8], piece: usize) -> (Vec<Vec<Vec<u8>>>, Option<ProtocolError>) {
-        let (mut requests, mut decoded) = (Requests::default(), Vec::new());
+        let mut requests = Requests::default();
+        let mut decoded = Vec::new();
         for piece in input.chunks(piece) {
             requests.buffer.extend_from_slice(piece);
             loop {
@@ -451,9 +458,12 @@ mod tests {
     fn runs_of_one_length_decode_as_any_others_and_hide_no_fault() {
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..300 {
-            let (mut words, mut input, mut joints) = (Vec::new(), Vec::new(), Vec::new());
+            let mut words = Vec::new();
+            let mut input = Vec::new();
+            let mut joints = Vec::new();
             for _ in 0..4 {
-                let (len, times) = ([0, 1, 9, 10, 99, 100, 200][rng.usize(..7)], rng.usize(1..16));
+                let len = [0, 1, 9, 10, 99, 100, 200][rng.usize(..7)];
+                let times = rng.usize(1..16);
                 let mut word = || (0..len).map(|_| b"$1\r\n"[rng.usize(..4)]).collect::<Vec<_>>();
                 words.extend((0..times).map(|_| word()));
             }

@@ -12,8 +12,9 @@ use crate::replication;
 use crate::resp::client::Stream;
 
 pub async fn serve(stream: impl Stream + 'static, mut session: Session) {
-    let (node, client, mut socket) =
-        (Arc::clone(&session.node), Arc::clone(&session.client), Socket::new(stream));
+    let node = Arc::clone(&session.node);
+    let client = Arc::clone(&session.client);
+    let mut socket = Socket::new(stream);
     let end = loop {
         let mut has_waited = false;
         let requests = poll_fn(|context| {

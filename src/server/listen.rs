@@ -204,7 +204,8 @@ fn admit_tcp(node: &Arc<Node>, stream: TcpStream, peer: SocketAddr, service: &Se
         Service::Http => http::start(node, stream, peer),
         Service::Plain => start(stream, admit(node, addresses)),
         Service::Tls(acceptor) => {
-            let (handshake, session) = (acceptor.accept(stream), admit(node, addresses));
+            let handshake = acceptor.accept(stream);
+            let session = admit(node, addresses);
             let time = if session.is_ok() { HANDSHAKE_TIME } else { HANDSHAKE_TIME / 10 };
             tokio::spawn(async move {
                 match tokio::time::timeout(time, handshake).await {

@@ -49,8 +49,8 @@ fn fit_clients_to_descriptors(settings: &mut Settings) {
 }
 
 async fn serve(settings: Settings, config_file: Option<PathBuf>) -> Result<()> {
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     // A file that reaches its size limit must fail a write, not end the process.
     let _file_too_large = signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?;
     let link_tls = settings.tls_replication.then(|| tls::replica_config(&settings)).transpose()?;

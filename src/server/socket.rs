@@ -144,7 +144,8 @@ impl<S: Stream> Socket<S> {
                     return Poll::Ready(Err(End::Silently));
                 }
                 session.node.stats.local().add(Stat::OutputBytes, sent);
-                (buffers.sent, self.unflushed) = (buffers.sent + sent, true);
+                buffers.sent += sent;
+                self.unflushed = true;
             }
             buffers.reply.buffer.clear();
             buffers.sent = 0;

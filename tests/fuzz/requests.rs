@@ -1,17 +1,17 @@
 //! Any input decodes to the same requests, or the same fault, however it is cut.
 #![no_main]
 
-use bloomgate::internals::resp::{Limits, ProtocolError, Requests};
+use bloomgate::internals::resp::{Limits, Requests};
 
 const LIMITS: Limits = Limits { bulk_bytes: 300, arguments: 20, ahead: 3 };
 
-fn decode(input: &[u8], piece: usize) -> (Vec<Vec<Vec<u8>>>, Option<ProtocolError>) {
+fn decode(input: &[u8], piece: usize) -> (Vec<Vec<Vec<u8>>>, Option<String>) {
     let (mut requests, mut decoded) = (Requests::default(), Vec::new());
     for piece in input.chunks(piece) {
         requests.buffer.extend_from_slice(piece);
         loop {
             match requests.decode(LIMITS) {
-                Err(error) => return (decoded, Some(error)),
+                Err(error) => return (decoded, Some(error.to_string())),
                 Ok(()) if requests.ready() == 0 => break,
                 Ok(()) => {}
             }

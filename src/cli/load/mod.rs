@@ -37,7 +37,8 @@ pub fn run(arguments: Arguments) -> Result<()> {
 }
 
 async fn load(arguments: &Arguments) -> Result<()> {
-    let (started, mut interrupts) = (Instant::now(), Interrupts::catch()?);
+    let started = Instant::now();
+    let mut interrupts = Interrupts::catch()?;
     let endpoint = Endpoint::parse(arguments)?;
     let source = interrupts.or(Source::open(arguments)).await?;
     let mut server = interrupts.or(Server::connect(&endpoint, &arguments.filter)).await?;

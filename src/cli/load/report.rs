@@ -49,7 +49,8 @@ pub fn summary(arguments: &Arguments, items: u64, stats: Option<Stats>, elapsed:
         elapsed.as_secs_f64()
     );
     if let Some(Stats { capacity, error_rate, bytes, layers, ready, .. }) = stats {
-        let (capacity, bytes) = (HumanCount(capacity), HumanBytes(bytes));
+        let capacity = HumanCount(capacity);
+        let bytes = HumanBytes(bytes);
         line += &format!("; capacity {capacity}, error rate {error_rate}, {bytes}");
         if layers > 1 {
             line += &format!(" in {layers} layers");

@@ -147,7 +147,8 @@ impl Server {
         capacity: u64,
         rate: Option<f64>,
     ) -> Result<(Option<Stats>, u64)> {
-        let (filter, capacity) = (self.filter.clone(), capacity.to_string());
+        let filter = self.filter.clone();
+        let capacity = capacity.to_string();
         let rate = rate.map(|rate| rate.to_string());
         let mut begin = vec!["BF.REBUILD", &filter, "BEGIN", "CAPACITY", &capacity];
         begin.extend(rate.iter().flat_map(|rate| ["ERROR", rate]));
@@ -169,12 +170,15 @@ impl Server {
         mut batches: Receiver<Batch>,
         progress: &ProgressBar,
     ) -> Result<Tally> {
-        let (filter, token) = (self.filter.clone(), token.map(|token| token.to_string()));
+        let filter = self.filter.clone();
+        let token = token.map(|token| token.to_string());
         let command = match &token {
             Some(token) => ["BF.REBUILD", &filter, "ADD", token],
             None => ["BF.INSERT", &filter, "NOCREATE", "ITEMS"],
         };
-        let (mut tally, mut in_flight, mut request) = (Tally::default(), 0, Reply::default());
+        let mut tally = Tally::default();
+        let mut in_flight = 0;
+        let mut request = Reply::default();
         loop {
             let next = timeout(PING_INTERVAL, batches.recv()).await;
             let allowed = if let Ok(Some(_)) = next { BATCHES_IN_FLIGHT - 1 } else { 0 };

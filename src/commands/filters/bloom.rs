@@ -174,10 +174,12 @@ fn take_own_option(
 }
 
 fn reserve(ctx: &mut Context, args: Args) -> Result {
-    let (error_rate, capacity) =
-        (options::checked_rate(args.at(2))?, options::checked_capacity(args.at(3))?);
+    let error_rate = options::checked_rate(args.at(2))?;
+    let capacity = options::checked_capacity(args.at(3))?;
     let mut params = BloomParams { error_rate, capacity, ..default_bloom(ctx) };
-    let (mut placement, mut expansion, mut rest) = (Placement::default(), None, args.from(4));
+    let mut placement = Placement::default();
+    let mut expansion = None;
+    let mut rest = args.from(4);
     while let Some(word) = rest.take() {
         match Keyword::of(word).name() {
             b"EXPANSION" => expansion = Some(rest.take()),
@@ -216,8 +218,10 @@ fn madd(ctx: &mut Context, args: Args) -> Result {
 
 fn insert(ctx: &mut Context, args: Args) -> Result {
     let no_value = || wrong_arity("bf.insert");
-    let (mut params, mut placement, mut creates, mut rest) =
-        (default_bloom(ctx), Placement::default(), true, args.from(2));
+    let mut params = default_bloom(ctx);
+    let mut placement = Placement::default();
+    let mut creates = true;
+    let mut rest = args.from(2);
     loop {
         match Keyword::of(rest.take().ok_or_else(no_value)?).name() {
             b"ITEMS" if rest.is_empty() => return Err(no_value()),
@@ -369,7 +373,9 @@ fn debug(ctx: &mut Context, args: Args) -> Result {
     let cell_bits = if filter.kind() == FilterKind::Counting { 4 } else { 1 };
     let mut lines = vec![format!("size:{}", filter.summary().items)];
     lines.extend(filter.layers().into_iter().map(|layer| {
-        let (bytes, bits, ratio) = (layer.bytes, layer.bytes * 8 / cell_bits, six_digits(layer.error_rate));
+let bytes = layer.bytes;
+let bits = layer.bytes * 8 / cell_bits;
+let ratio = six_digits(layer.error_rate);
         format!("bytes:{bytes} bits:{bits} hashes:{} hashwidth:{hash_bits} capacity:{} size:{} ratio:{ratio}", layer.probes, layer.capacity, layer.items)
     }));
     ctx.reply.bulks(lines);

@@ -154,7 +154,8 @@ fn take_own_option(
         b"SEED" => placement.take_seed(value?),
         b"LAYOUT" => placement.take_layout(value?),
         b"ERROR" => {
-            (params.error_rate, placement.needs_native) = (options::checked_rate(value?)?, true);
+            params.error_rate = options::checked_rate(value?)?;
+            placement.needs_native = true;
             Ok(())
         }
         _ => Err(UNKNOWN_OPTION),
@@ -166,9 +167,12 @@ fn reserve(ctx: &mut Context, args: Args) -> Result {
         return Err(wrong_arity("cf.reserve"));
     }
     let capacity = parse_integer(args.at(2)).ok_or("Bad capacity")?;
-    let (mut params, mut placement, mut rest) =
-        (default_cuckoo(ctx), Placement::default(), args.from(3));
-    let (mut iterations, mut bucket_size, mut expansion) = (None, None, None);
+    let mut params = default_cuckoo(ctx);
+    let mut placement = Placement::default();
+    let mut rest = args.from(3);
+    let mut iterations = None;
+    let mut bucket_size = None;
+    let mut expansion = None;
     while let Some((word, value)) = rest.take().zip(rest.take()) {
         match Keyword::of(word).name() {
             b"MAXITERATIONS" => iterations = iterations.or(Some(value)),
@@ -213,8 +217,10 @@ fn add(ctx: &mut Context, run: Run, only_new: bool) -> Result {
 
 fn insert(ctx: &mut Context, args: Args, only_new: bool) -> Result {
     let no_value = || wrong_arity(if only_new { "cf.insertnx" } else { "cf.insert" });
-    let (mut params, mut placement, mut creates, mut rest) =
-        (default_cuckoo(ctx), Placement::default(), true, args.from(2));
+    let mut params = default_cuckoo(ctx);
+    let mut placement = Placement::default();
+    let mut creates = true;
+    let mut rest = args.from(2);
     loop {
         match Keyword::of(rest.take().ok_or_else(no_value)?).name() {
             b"ITEMS" if rest.is_empty() => return Err(no_value()),

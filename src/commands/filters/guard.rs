@@ -182,8 +182,8 @@ fn rebuild(ctx: &mut Context, args: Args) -> Result {
 }
 
 fn begin(ctx: &mut Context, key: Key, mut rest: Args) -> Result {
-    let (old, defaults) =
-        (Family::Bloom.find(&ctx.txn, key)?.map(require_whole).transpose()?, default_bloom(ctx));
+    let old = Family::Bloom.find(&ctx.txn, key)?.map(require_whole).transpose()?;
+    let defaults = default_bloom(ctx);
     let mut params = defaults;
     if let Some(filter) = old.map(StoredFilter::filter) {
         if filter.kind() != FilterKind::Bloom {
@@ -198,7 +198,8 @@ fn begin(ctx: &mut Context, key: Key, mut rest: Args) -> Result {
             ..BloomParams::new(summary.capacity, summary.error_rate)
         };
     }
-    let (mut placement, mut expansion) = (Placement::default(), None);
+    let mut placement = Placement::default();
+    let mut expansion = None;
     while let Some(word) = rest.take() {
         match Keyword::of(word).name() {
             b"ERROR" => params.error_rate = options::checked_rate(rest.take().ok_or(SYNTAX)?)?,
@@ -215,11 +216,10 @@ fn begin(ctx: &mut Context, key: Key, mut rest: Args) -> Result {
     placement.settle(&mut params.seed, &mut params.layout)?;
 
     let next = Blueprint::bloom(params)?;
-    let (is_missing, superseded) = (old.is_none(), old.and_then(StoredFilter::rebuild));
-    let (cold, freed) = (
-        is_missing || superseded.is_some_and(|rebuild| rebuild.cold),
-        superseded.map_or(0, |rebuild| rebuild.next.bytes()),
-    );
+    let is_missing = old.is_none();
+    let superseded = old.and_then(StoredFilter::rebuild);
+    let cold = is_missing || superseded.is_some_and(|rebuild| rebuild.cold);
+    let freed = superseded.map_or(0, |rebuild| rebuild.next.bytes());
     // It takes the live adds meanwhile, and is what remains if the rebuild is aborted.
     let stand_in = is_missing
         .then(|| {
@@ -254,9 +254,11 @@ fn begin(ctx: &mut Context, key: Key, mut rest: Args) -> Result {
 
 fn stats(ctx: &mut Context, args: Args) -> Result {
     let stored = Family::Any.existing(&ctx.txn, ctx.key(args.at(1)))?;
-    let (filter, reply) = (stored.filter(), &mut *ctx.reply);
-    let (summary, estimate, (checks, absent_answers, adds)) =
-        (filter.summary(), stored.estimate(), stored.activity());
+    let filter = stored.filter();
+    let reply = &mut *ctx.reply;
+    let summary = filter.summary();
+    let estimate = stored.estimate();
+    let (checks, absent_answers, adds) = stored.activity();
     reply.map(14);
     for (name, text) in [("kind", filter.kind().name()), ("layout", filter.layout().name())] {
         reply.bulk(name);

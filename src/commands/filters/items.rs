@@ -132,7 +132,8 @@ pub fn add(
             how.family.existing(&ctx.txn, key)?
         }
     };
-    let (hasher, is_rebuilding) = (stored.filter().hasher(), stored.rebuild().is_some());
+    let hasher = stored.filter().hasher();
+    let is_rebuilding = stored.rebuild().is_some();
     // The clock of a script stands still, but a window must count from the add itself.
     let now = if stored.filter().kind() == FilterKind::Window { unix_millis() } else { 0 };
     let options = AddOptions { now, only_new: how.only_new };
@@ -202,7 +203,8 @@ pub fn add_to_next(ctx: &mut Context, key: Key, items: Items) -> Result<usize> {
     if rebuild.spoiled {
         return Err(SPOILED);
     }
-    let (mut new, mut refusal) = (0, None);
+    let mut new = 0;
+    let mut refusal = None;
     let mut count = |_: &mut Context, outcome: Result<(u64, usize), Refusal>| {
         new += outcome.map_err(|cause| refusal = Some(cause))?.0.count_ones() as usize;
         Ok(())
@@ -286,7 +288,9 @@ fn grow(
 ) -> Result<(), WriteError> {
     let stored = ctx.txn.get(key).and_then(|entry| entry.as_filter()?.generation(generation));
     let filter = stored.ok_or(WriteError::Inapplicable)?;
-    let (growth, before, kind) = (filter.plan_growth(stuck, now)?, filter.summary(), filter.kind());
+    let growth = filter.plan_growth(stuck, now)?;
+    let before = filter.summary();
+    let kind = filter.kind();
     ctx.txn.make_room(growth.bytes, &[key])?;
     ctx.txn.change_filter(key, FilterChange::Edit(generation, Edit::Grow(&growth.plan)))?;
 

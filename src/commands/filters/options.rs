@@ -92,10 +92,9 @@ pub struct Placement {
 impl Placement {
     pub fn take_seed(&mut self, text: &[u8]) -> Result {
         let seed = str::from_utf8(text).ok().and_then(|text| text.parse().ok());
-        (self.seed, self.needs_native) = (
-            Some(seed.ok_or("ERR the seed must be a whole number from 0 to 18446744073709551615")?),
-            true,
-        );
+        self.seed =
+            Some(seed.ok_or("ERR the seed must be a whole number from 0 to 18446744073709551615")?);
+        self.needs_native = true;
         Ok(())
     }
 
@@ -106,7 +105,8 @@ impl Placement {
 
     /// Overrides the defaults with what was given.
     pub fn settle(&self, seed: &mut u64, layout: &mut Layout) -> Result {
-        (*seed, *layout) = (self.seed.unwrap_or(*seed), self.layout.unwrap_or(*layout));
+        *seed = self.seed.unwrap_or(*seed);
+        *layout = self.layout.unwrap_or(*layout);
         if self.needs_native && *layout == Layout::Redis {
             return Err(error(
                 "ERR RedisBloom's layout has no SEED, COUNTING, WINDOW or cuckoo ERROR; use LAYOUT native",

@@ -28,8 +28,8 @@ pub fn scandump(ctx: &mut Context, family: Family, args: Args) -> Result {
             .ok_or(NOT_FOUND)
             .and(parsed.ok_or(error("Second argument must be numeric")))? as u64,
     };
-    let (entry, filter) =
-        (ctx.txn.get(key).ok_or(NOT_FOUND)?, require_complete(stored?.ok_or(NOT_FOUND)?)?.filter());
+    let entry = ctx.txn.get(key).ok_or(NOT_FOUND)?;
+    let filter = require_complete(stored?.ok_or(NOT_FOUND)?)?.filter();
     let stamp = if iterator == 0 { entry.begin_dump() } else { entry.dump_stamp() };
     let step = match filter.layout() {
         Layout::Native => chunks::next_chunk(filter, chunks::dump_id(stamp), iterator),
@@ -86,7 +86,8 @@ fn next_redis_chunk(filter: &Filter, dump_is_intact: bool, iterator: u64) -> Ste
 }
 
 pub fn loadchunk(ctx: &mut Context, family: Family, args: Args) -> Result {
-    let (key, data) = (ctx.key(args.at(1)), args.at(3));
+    let key = ctx.key(args.at(1));
+    let data = args.at(3);
     let iterator = match parse_integer(args.at(2)) {
         Some(0) | None if family == Family::Cuckoo => return Err(error("Invalid position")),
         parsed => parsed.ok_or("ERR Second argument must be numeric")?,

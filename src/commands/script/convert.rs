@@ -139,7 +139,8 @@ impl ReplyWriter<'_> {
             self.reply.set(entries.len());
             entries.into_iter().try_for_each(|(member, _)| self.write(member, depth))?;
         } else {
-            let (start, mut len) = (self.reply.buffer.len(), 0);
+            let start = self.reply.buffer.len();
+            let mut len = 0;
             for value in table.sequence_values::<Value>().map_while(std::result::Result::ok) {
                 self.write(value, depth)?;
                 len += 1;

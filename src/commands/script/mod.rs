@@ -155,7 +155,8 @@ fn eval(ctx: &mut Context, args: Args, given: Given, access: Access) -> Result {
         if !engine.has(&sha) {
             engine.compile(sha, &ctx.node.scripts.source(&sha).ok_or(NO_SCRIPT)?)?;
         }
-        let (db, was_nested) = (ctx.session.db, std::mem::replace(&mut ctx.is_nested, true));
+        let db = ctx.session.db;
+        let was_nested = std::mem::replace(&mut ctx.is_nested, true);
         let mut script = Running {
             ctx,
             access,
@@ -168,9 +169,11 @@ fn eval(ctx: &mut Context, args: Args, given: Given, access: Access) -> Result {
         };
         let outcome =
             engine.run(&sha, args.range(3..3 + key_count), args.from(3 + key_count), &mut script);
-        let (resp3, stopped) = (script.resp3, script.stopped.take());
+        let resp3 = script.resp3;
+        let stopped = script.stopped.take();
         drop(script);
-        (ctx.session.db, ctx.is_nested) = (db, was_nested);
+        ctx.session.db = db;
+        ctx.is_nested = was_nested;
         let value = stopped.map_or(outcome, Err)?;
         convert::ReplyWriter { reply: ctx.reply, resp3, values_left: MAX_REPLY_VALUES }
             .write(value, 0)
@@ -248,8 +251,8 @@ impl Host for Running<'_, '_> {
         };
         self.has_written |= row.flags.contains(Flags::WRITE);
         let ctx = &mut *self.ctx;
-        let (start, client_resp3) =
-            (ctx.reply.buffer.len(), std::mem::replace(&mut ctx.reply.resp3, self.resp3));
+        let start = ctx.reply.buffer.len();
+        let client_resp3 = std::mem::replace(&mut ctx.reply.resp3, self.resp3);
         ctx.call_nested(row, Run::new(ctx.session.db, self.args.args(), 1), Some("lua"));
         let value = convert::to_lua(lua, &ctx.reply.buffer[start..], self.resp3);
         ctx.reply.buffer.truncate(start);
@@ -262,7 +265,9 @@ impl Host for Running<'_, '_> {
     }
 
     fn must_stop(&mut self) -> bool {
-        let (now, node, settings) = (Instant::now(), self.ctx.node, &self.ctx.session.settings);
+        let now = Instant::now();
+        let node = self.ctx.node;
+        let settings = &self.ctx.session.settings;
         let (since, left_worker_at, long) = self.long.get_or_insert_with(|| {
             let long = Arc::<LongScript>::default();
             node.scripts.running_long.lock().push(Arc::clone(&long));

@@ -42,9 +42,11 @@ impl Mapping {
     #[cfg(target_os = "linux")]
     fn fault_in_huge_pages(&self) {
         let _ = self.map.advise(memmap2::Advice::HugePage);
-        let (len, map) = (self.map.len(), Arc::downgrade(&self.map));
+        let len = self.map.len();
+        let map = Arc::downgrade(&self.map);
         if len >= SLOW_BYTES {
-            let (at_work, is_wanted) = (Arc::clone(&FAULTING_IN), Arc::downgrade(&self.is_wanted));
+            let at_work = Arc::clone(&FAULTING_IN);
+            let is_wanted = Arc::downgrade(&self.is_wanted);
             in_background("prefault", move || {
                 let _at_work = at_work;
                 in_steps(len, |at, step| {

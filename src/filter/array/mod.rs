@@ -173,7 +173,8 @@ impl<'a> Words<'a> {
     pub fn read(self, offset: usize, len: usize, out: &mut Vec<u8>) {
         let head = (offset.wrapping_neg() % 8).min(len);
         out.extend((offset..offset + head).map(|at| self.byte(at)));
-        let (start, rest) = (out.len(), len - head);
+        let start = out.len();
+        let rest = len - head;
         out.resize(start + rest.next_multiple_of(8), 0);
         let words = self.range(offset.div_ceil(8), rest.div_ceil(8));
         for (bytes, word) in out[start..].as_chunks_mut().0.iter_mut().zip(words) {
@@ -230,7 +231,8 @@ impl Writer<'_> {
     /// Turns a bit on and returns whether it was off. Exact views are not preserved.
     #[inline]
     pub fn turn_on(&mut self, bit: u64) -> bool {
-        let (word, mask) = (&self.words.0[(bit / 64) as usize], 1 << (bit % 64));
+        let word = &self.words.0[(bit / 64) as usize];
+        let mask = 1 << (bit % 64);
         let old = word.load(Relaxed);
         word.store(old | mask, Relaxed);
         old & mask == 0
@@ -257,13 +259,15 @@ mod tests {
     #[test]
     fn bytes_written_at_any_offset_read_back() {
         let mut rng = fastrand::Rng::with_seed(1);
-        let (mut array, mut model) = (Array::zeroed(61).unwrap(), [0u8; 61]);
+        let mut array = Array::zeroed(61).unwrap();
+        let mut model = [0u8; 61];
         for _ in 0..2_000 {
             let offset = rng.usize(..=61);
             let end = rng.usize(offset..=61);
             rng.fill(&mut model[offset..end]);
             array.write(offset, &model[offset..end]);
-            let (from, mut read) = (rng.usize(..=61), Vec::new());
+            let from = rng.usize(..=61);
+            let mut read = Vec::new();
             let to = rng.usize(from..=61);
             array.words().read(from, to - from, &mut read);
             assert_eq!(read, model[from..to]);
@@ -275,7 +279,8 @@ mod tests {
         let len = 100_000;
         let mut array = Array::zeroed(len).unwrap();
         array.write(0, &vec![1; len]);
-        let (mut view, mut seen) = (array.view(len, true), Vec::new());
+        let mut view = array.view(len, true);
+        let mut seen = Vec::new();
         for round in 2.. {
             array.write(0, &vec![round; len]);
             if view.read_next(16_384, &mut seen) == 0 {

@@ -86,7 +86,8 @@ impl View {
 
     /// Appends up to `most` bytes, a multiple of 4,096, to `out` and returns how many.
     pub fn read_next(&mut self, most: usize, out: &mut Vec<u8>) -> usize {
-        let (start, len) = (self.position, most.min(self.remaining()));
+        let start = self.position;
+        let len = most.min(self.remaining());
         self.position += len;
         match &self.source {
             Source::Copied(bytes) => out.extend_from_slice(&bytes[start..self.position]),

@@ -181,7 +181,8 @@ impl Cuckoo {
         tables: usize,
         locate: impl Fn(&Table) -> Located,
     ) -> Option<(u32, Located)> {
-        let (capacity, never_grows) = (self.capacity, self.header.expansion == 0);
+        let capacity = self.capacity;
+        let never_grows = self.header.expansion == 0;
         self.tables[..tables].iter_mut().find_map(|table| {
             let entry = locate(table);
             let has_room = never_grows || table.entries < capacity << table.level;
@@ -191,7 +192,8 @@ impl Cuckoo {
 
     /// Adds a batch. Unless it `may_allocate`, it stops where the side counters need more memory.
     fn insert(&mut self, digests: &[Digest], only_new: bool, may_allocate: bool) -> Added {
-        let (tables, mut located) = (self.tables.len(), SmallVec::<[_; BATCH]>::new());
+        let tables = self.tables.len();
+        let mut located = SmallVec::<[_; BATCH]>::new();
         for table in &self.tables {
             located.extend(digests.iter().map(|&digest| table.prefetch(digest)));
         }
@@ -262,7 +264,8 @@ impl Cuckoo {
 /// Compiled twice, as [`check_layers`](super::chain::check_layers) is.
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2"))]
 fn check_tables(tables: &[Table], digests: &[Digest]) -> u64 {
-    let (mut found, mut located) = (0, SmallVec::<[_; BATCH]>::new());
+    let mut found = 0;
+    let mut located = SmallVec::<[_; BATCH]>::new();
     for table in tables.iter().rev() {
         let unfound = positions(all(digests.len()) & !found);
         located.clear();

@@ -119,7 +119,8 @@ impl Table {
     #[inline]
     fn other(&self, entry: Entry) -> Entry {
         let mixed = mix(entry.fingerprint >> self.level);
-        let (sum, base) = (reduce(mixed, self.base_buckets), entry.bucket >> self.level);
+        let sum = reduce(mixed, self.base_buckets);
+        let base = entry.bucket >> self.level;
         let other_base = if sum >= base { sum - base } else { sum + self.base_buckets - base };
         let low = (entry.bucket ^ self.extension(mixed << 32)) & ((1 << self.level) - 1);
         Entry { bucket: other_base << self.level | low, ..entry }
@@ -133,7 +134,8 @@ impl Table {
     /// Locates the digest, and starts loading its buckets.
     #[inline(always)]
     pub fn prefetch(&self, digest: Digest) -> Located {
-        let (words, located) = (self.array.words(), self.locate(digest));
+        let words = self.array.words();
+        let located = self.locate(digest);
         for bucket in located.buckets {
             let word = (self.bit(bucket * SLOTS) / 64) as usize;
             words.prefetch(word);
@@ -153,7 +155,8 @@ impl Table {
     /// The first of the bucket's slots that holds `wanted`, or [`SLOTS`] if none does.
     #[inline(always)]
     fn place_in(&self, bucket: u64, wanted: u64) -> u64 {
-        let (words, mut place) = (self.array.words(), 0);
+        let words = self.array.words();
+        let mut place = 0;
         loop {
             let matches = self.matches(words, bucket * SLOTS + place, wanted);
             if place + self.lanes == SLOTS || matches != 0 {
@@ -167,7 +170,9 @@ impl Table {
     /// Without a branch on the contents, which no predictor could guess.
     #[inline(always)]
     pub fn holds(&self, Located { buckets: [first, second], fingerprint }: Located) -> bool {
-        let (words, mut found, mut slot) = (self.array.words(), 0, 0);
+        let words = self.array.words();
+        let mut found = 0;
+        let mut slot = 0;
         while slot < SLOTS {
             found |= self.matches(words, first * SLOTS + slot, fingerprint)
                 | self.matches(words, second * SLOTS + slot, fingerprint);
@@ -195,7 +200,8 @@ impl Table {
 
     #[inline]
     fn store(&mut self, slot: u64, fingerprint: u64) {
-        let (bit, width) = (self.bit(slot), self.width);
+        let bit = self.bit(slot);
+        let width = self.width;
         self.array.writer().set_field(bit, width, fingerprint);
     }
 

@@ -57,8 +57,10 @@ impl BloomHeader {
 
     /// Reads what [`encode`](Self::encode) writes.
     pub fn decode(input: &mut &[u8]) -> Result<Self, FilterError> {
-        let (count, layers) = (input.try_get_u64_le()?, input.try_get_u32_le()?);
-        let (flags, expansion) = (input.try_get_u32_le()?, input.try_get_u32_le()?);
+        let count = input.try_get_u64_le()?;
+        let layers = input.try_get_u32_le()?;
+        let flags = input.try_get_u32_le()?;
+        let expansion = input.try_get_u32_le()?;
         let layers = (0..layers).map(|_| LayerHeader::decode(input)).collect::<Result<_, _>>()?;
         Ok(Self { count, flags, expansion, layers })
     }
@@ -166,7 +168,8 @@ impl Geometry for Classic {
         if wanted / 8.0 >= MAX_ARRAY_BYTES as f64 {
             return Err(FilterError::NoMemory((wanted / 8.0) as usize));
         }
-        let (bits, hashes) = ((wanted as u64).next_multiple_of(64), hashes_for(bits_per_item));
+        let bits = (wanted as u64).next_multiple_of(64);
+        let hashes = hashes_for(bits_per_item);
         Self::new(LayerHeader {
             bits,
             count: 0,

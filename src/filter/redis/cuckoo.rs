@@ -190,7 +190,8 @@ impl RedisCuckoo {
     fn compact(&mut self, past_a_table_that_stays: bool) {
         for index in (1..self.tables.len()).rev() {
             let (older, rest) = self.tables.split_at_mut(index);
-            let (table, mut emptied) = (&mut rest[0], true);
+            let table = &mut rest[0];
+            let mut emptied = true;
             for slot in 0..table.bytes() {
                 let fingerprint = table.array.words().byte(slot);
                 if fingerprint == FREE {

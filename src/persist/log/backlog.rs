@@ -64,7 +64,8 @@ impl State {
 impl Backlog {
     pub fn set_sizes(&self, always_kept: usize, kept_for_readers: usize) {
         let mut state = self.state.lock();
-        (state.always_kept, state.kept_for_readers) = (always_kept as u64, kept_for_readers as u64);
+        state.always_kept = always_kept as u64;
+        state.kept_for_readers = kept_for_readers as u64;
     }
 
     /// Frees what is no longer needed, which otherwise happens only as the stream grows.
@@ -85,7 +86,8 @@ impl Backlog {
     pub(super) fn restart_at(&self, position: u64) {
         let mut state = self.state.lock();
         state.blocks.clear();
-        (state.start, state.end) = (position, position);
+        state.start = position;
+        state.end = position;
     }
 
     pub(super) fn push(&self, mut bytes: &[u8]) {

@@ -145,7 +145,8 @@ impl Log {
 
     fn write(&self, writer: &mut Writer) -> Result<(), LogFailed> {
         self.keyspace.journal.take(&mut writer.unwritten);
-        let (position, is_large) = (self.written(), writer.unwritten.len() > LARGE_WRITE);
+        let position = self.written();
+        let is_large = writer.unwritten.len() > LARGE_WRITE;
         let write = || {
             writer
                 .segment

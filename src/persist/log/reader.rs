@@ -35,7 +35,9 @@ pub fn replay(
     position: u64,
     keyspace: &Keyspace,
 ) -> io::Result<Replayed> {
-    let (mut input, mut buffer, mut at) = (records.take(len), Vec::new(), 0);
+    let mut input = records.take(len);
+    let mut buffer = Vec::new();
+    let mut at = 0;
     let mut replayed = Replayed { records: 0, position, ending: Ending::Nothing };
     replayed.ending = loop {
         match Record::at(replayed.position, &buffer[at..]) {

@@ -136,7 +136,8 @@ fn open<R: Read + Seek>(mut file: R) -> Result<(BufReader<R>, u64, u64)> {
 /// Call it before [`read_file`], which would allocate whatever a damaged size asks for.
 pub fn verify_checksum(file: impl Read + Seek) -> Result<()> {
     let (mut file, records_len, checksum_len) = open(file)?;
-    let (mut digest, mut stored) = (crc64_digest(), [0; 8]);
+    let mut digest = crc64_digest();
+    let mut stored = [0; 8];
     file.rewind()?;
     io::copy(&mut file.by_ref().take(9 + records_len), &mut digest)?;
     file.read_exact(&mut stored[..checksum_len as usize])?;
@@ -151,8 +152,10 @@ pub fn verify_checksum(file: impl Read + Seek) -> Result<()> {
 /// Loads the strings and filters into `keyspace` or, without one, only counts them.
 pub fn read_file(file: impl Read + Seek, keyspace: Option<&Keyspace>) -> Result<Contents> {
     let (file, records_len, _) = open(file)?;
-    let (mut input, mut contents) = (Input::new(file, records_len), Contents::default());
-    let (mut next, mut text) = (NextKey::default(), Vec::new());
+    let mut input = Input::new(file, records_len);
+    let mut contents = Contents::default();
+    let mut next = NextKey::default();
+    let mut text = Vec::new();
     let mut entries = Vec::new();
     let load = |entries: &mut _| keyspace.into_iter().for_each(|keyspace| keyspace.load(entries));
     loop {
@@ -208,7 +211,8 @@ pub fn read_file(file: impl Read + Seek, keyspace: Option<&Keyspace>) -> Result<
                     Found::String => &mut contents.strings,
                     Found::Filter => &mut contents.filters,
                 } += 1;
-                (next.expires_at, next.ready) = (0, false);
+                next.expires_at = 0;
+                next.ready = false;
             }
         }
     }

@@ -172,7 +172,8 @@ impl<R: BufRead> Input<R> {
     /// A string field as an array of its own, with its length.
     pub fn array_field(&mut self) -> Result<(Array, usize)> {
         self.tag(field::STRING)?;
-        let (text, mut bytes) = (self.text()?, Vec::new());
+        let text = self.text()?;
+        let mut bytes = Vec::new();
         if let Text::Plain(len) = text {
             let mut array = Array::zeroed(len as usize)?;
             self.copy_into(&mut array, 0, len)?;

@@ -48,13 +48,15 @@ impl ModuleType {
     const ALPHABET: &[u8; 64] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
 
     const fn id(self) -> u64 {
-        let (mut id, mut at) = (0, 0);
+        let mut id = 0;
+        let mut at = 0;
         while at < self.name.len() {
             let mut index = 0;
             while Self::ALPHABET[index] != self.name[at] {
                 index += 1;
             }
-            (id, at) = (id << 6 | index as u64, at + 1);
+            id = id << 6 | index as u64;
+            at = at + 1;
         }
         id << 10 | self.version
     }

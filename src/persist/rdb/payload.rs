@@ -70,7 +70,8 @@ impl<'a> Payload<'a> {
     }
 
     pub fn read(self) -> Result<Restored> {
-        let (mut input, mut text) = (Input::new(self.body, self.body.len() as u64), Vec::new());
+        let mut input = Input::new(self.body, self.body.len() as u64);
+        let mut text = Vec::new();
         match module_type(&mut input)? {
             Some(module) => Ok(Restored::Filter(read_filter(&mut input, module)?.into_filter())),
             None => input.string(&mut text).map(|()| Restored::Text(text)),

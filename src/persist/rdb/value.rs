@@ -88,7 +88,8 @@ pub fn read_filter(input: &mut Input<impl BufRead>, module: ModuleType) -> Resul
         return Err(RdbError::Version(module.version));
     }
     let stored = if module.name == NATIVE.name {
-        let (header, state) = (input.string_field()?, input.string_field()?);
+        let header = input.string_field()?;
+        let state = input.string_field()?;
         StoredFilter::restore(read_pieces(input, &header)?, &state, || {
             let header = input.string_field()?;
             read_pieces(input, &header)
@@ -127,11 +128,12 @@ fn read_redis_bloom(input: &mut Input<impl BufRead>, version: u64) -> Result<Fil
     let (count, layers): (u64, u64) = (input.unsigned_field()?, input.unsigned_field()?);
     let flags = if version >= 2 { input.unsigned_field()? } else { 0 };
     let expansion = if version >= 4 { input.unsigned_field()? } else { 2 };
-    let (mut header, mut arrays) =
-        (BloomHeader { count, flags, expansion, layers: Vec::new() }, Vec::new());
+    let mut header = BloomHeader { count, flags, expansion, layers: Vec::new() };
+    let mut arrays = Vec::new();
     for _ in 0..layers {
         let (capacity, error_rate): (u64, _) = (input.unsigned_field()?, input.double_field()?);
-        let (hashes, bits_per_item) = (input.unsigned_field()?, input.double_field()?);
+        let hashes = input.unsigned_field()?;
+        let bits_per_item = input.double_field()?;
         let (bits, power_of_two) = match version {
             0 => ((capacity as f64 * bits_per_item) as u64, 0),
             _ => (input.unsigned_field()?, input.unsigned_field()?),
@@ -152,8 +154,9 @@ fn read_redis_bloom(input: &mut Input<impl BufRead>, version: u64) -> Result<Fil
 }
 
 fn read_redis_cuckoo(input: &mut Input<impl BufRead>, version: u64) -> Result<Filter> {
-    let (tables, buckets, items) =
-        (input.unsigned_field()?, input.unsigned_field()?, input.unsigned_field()?);
+    let tables = input.unsigned_field()?;
+    let buckets = input.unsigned_field()?;
+    let items = input.unsigned_field()?;
     let mut header = CuckooHeader {
         tables,
         buckets,

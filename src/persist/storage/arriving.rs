@@ -47,8 +47,9 @@ impl Storage {
         let contents = rdb::read_file(file, Some(&self.keyspace))
             .context("cannot load the primary's snapshot")?;
         self.update_state(|state| {
-            (state.lineage, state.newest_segment, state.durability) =
-                (contents.origin.lineage, None, Durability::Memory);
+            state.lineage = contents.origin.lineage;
+            state.newest_segment = None;
+            state.durability = Durability::Memory;
             state.seed = contents.origin.seed.unwrap_or(state.seed);
             self.seed.store(state.seed, std::sync::atomic::Ordering::Relaxed);
         })?;
@@ -59,9 +60,11 @@ impl Storage {
             self.begin_segment()?;
         }
         self.settle_log(settings)?;
-        let (bytes, mut status) = (file.metadata()?.len(), self.status.lock());
-        (status.bytes, status.position, status.records) =
-            (bytes, contents.origin.position, self.keyspace.journal.records());
+        let bytes = file.metadata()?.len();
+        let mut status = self.status.lock();
+        status.bytes = bytes;
+        status.position = contents.origin.position;
+        status.records = self.keyspace.journal.records();
         Ok(contents)
     }
 

@@ -52,12 +52,14 @@ impl Storage {
         let started = Instant::now();
         {
             let mut status = self.status.lock();
-            (status.requested, status.running_since) = (false, Some(started));
+            status.requested = false;
+            status.running_since = Some(started);
         }
         let outcome = if in_new_segment { self.begin_segment() } else { Ok(()) }
             .and_then(|()| self.write_snapshot());
         let mut status = self.status.lock();
-        (status.running_since, status.took) = (None, Some(started.elapsed()));
+        status.running_since = None;
+        status.took = Some(started.elapsed());
         status.failure = outcome.as_ref().err().map(|error| (Instant::now(), error.to_string()));
         match &outcome {
             Ok(_) => log::info!(
@@ -90,7 +92,8 @@ impl Storage {
         }
         self.remove_segments_before(current)?;
         self.log.clear_sync_failure();
-        let (bytes, mut status) = (file.metadata()?.len(), self.status.lock());
+        let bytes = file.metadata()?.len();
+        let mut status = self.status.lock();
         *status = SaveStatus {
             saved_at: unix_millis() / 1000,
             bytes,

@@ -53,8 +53,8 @@ impl Storage {
             // If we stop before the end of readiness is on disk, the next start must doubt again.
             state.stopped_at = None;
             state.identity.take_if(|_| doubt.is_some());
-            (state.boot, state.durability) =
-                (self.machine.boot.clone(), state.durability.max(Durability::Kernel));
+            state.boot = self.machine.boot.clone();
+            state.durability = state.durability.max(Durability::Kernel);
             if !settings.append_only {
                 state.durability = Durability::Memory;
             }

@@ -39,7 +39,8 @@ impl Collector for Family {
 }
 
 pub fn render(node: &Node, survey: &Survey) -> Result<String, fmt::Error> {
-    let (status, mut registry) = (Status::of(node, survey), Registry::with_prefix("bloomgate"));
+    let status = Status::of(node, survey);
+    let mut registry = Registry::with_prefix("bloomgate");
     server_wide(node, &status)
         .chain(labelled(node, &status))
         .chain(per_filter(&survey.filters))

@@ -48,7 +48,8 @@ pub(super) fn start(node: &Arc<Node>, stream: TcpStream, peer: SocketAddr) {
     };
     let node = Arc::clone(node);
     tokio::spawn(async move {
-        let (_place, node) = (place, &*node);
+        let _place = place;
+        let node = &*node;
         let service = service_fn(|request: hyper::Request<_>| async move {
             Ok::<_, Infallible>(routes::answer(node, peer, &request.into_parts().0).await)
         });

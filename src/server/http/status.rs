@@ -33,7 +33,8 @@ pub struct Status<'a> {
 
 impl<'a> Status<'a> {
     pub fn of(node: &Node, survey: &'a Survey) -> Self {
-        let (replica, max_memory) = (node.role.is_replica(), node.settings().max_memory.bytes());
+        let replica = node.role.is_replica();
+        let max_memory = node.settings().max_memory.bytes();
         let is_linked = node.role.link.lock().state == LinkState::Up;
         let snapshot_failing = node.storage.status.lock().failure.is_some();
         Self {

@@ -71,9 +71,11 @@ pub async fn recent(node: &Node) -> Arc<Survey> {
 fn take(node: &Node) -> Survey {
     let (chosen, left_out) = choose(&node.keyspace);
     let authority = if node.role.is_replica() { Authority::Replica } else { Authority::Primary };
-    let (may_guard, mut no_changes) = (!node.may_be_behind(&node.settings()), Vec::new());
+    let may_guard = !node.may_be_behind(&node.settings());
+    let mut no_changes = Vec::new();
     let report = |(_, db, name): &Candidate| {
-        let (key, mut txn) = (Key::new(*db, name), node.keyspace.txn(authority, &mut no_changes));
+        let key = Key::new(*db, name);
+        let mut txn = node.keyspace.txn(authority, &mut no_changes);
         txn.lock_one(key, Access::Read);
         // It may have expired or been deleted since the walk.
         Some(describe(key, txn.get(key)?.as_filter()?, may_guard))
@@ -95,9 +97,11 @@ fn rank(stored: &StoredFilter) -> Rank {
 
 /// The filters to report, and how many others there are.
 fn choose(keyspace: &Keyspace) -> (Vec<Candidate>, usize) {
-    let (mut chosen, mut left_out) = (BinaryHeap::<Candidate>::new(), 0);
+    let mut chosen = BinaryHeap::<Candidate>::new();
+    let mut left_out = 0;
     keyspace.for_each_filter(|db, entry, stored| {
-        let (rank, name) = (rank(stored), entry.name());
+        let rank = rank(stored);
+        let name = entry.name();
         if chosen.len() < MOST_FILTERS {
             chosen.push((rank, db, name.into()));
             return;
@@ -113,7 +117,8 @@ fn choose(keyspace: &Keyspace) -> (Vec<Candidate>, usize) {
 }
 
 fn describe(key: Key, stored: &StoredFilter, may_guard: bool) -> FilterReport {
-    let (summary, estimate) = (stored.filter().summary(), stored.estimate());
+    let summary = stored.filter().summary();
+    let estimate = stored.estimate();
     let (checks, absent_answers, adds) = stored.activity();
     FilterReport {
         db: key.db,

@@ -57,7 +57,8 @@ impl Security {
                     kept.push("sslmode=require");
                 }
                 Some(("sslrootcert", file)) => {
-                    (security.verifies, security.authorities) = (true, path(file));
+                    security.verifies = true;
+                    security.authorities = path(file);
                 }
                 Some(("sslcert", file)) => security.certificate = path(file),
                 Some(("sslkey", file)) => security.key = path(file),

@@ -65,7 +65,8 @@ impl Query {
     /// So this takes a new id, and waits until no older one runs, prepared transactions included.
     async fn wait_for_open_transactions(&self) -> Result<()> {
         let ours: u64 = scalar(&self.client, "SELECT pg_current_xact_id()").await?.parse()?;
-        let (started, mut has_told) = (Instant::now(), false);
+        let started = Instant::now();
+        let mut has_told = false;
         loop {
             let sql = "SELECT pg_snapshot_xmin(pg_current_snapshot())";
             let oldest: u64 = scalar(&self.client, sql).await?.parse()?;

@@ -86,7 +86,8 @@ fn ensure_only_titles_above(header: &Header, others: &[Header]) -> Result<()> {
 }
 
 fn rows_naming(head: &[u8], column: &str, separator: u8, format: &Format) -> Vec<Header> {
-    let (mut reader, mut row) = (Rows::new(head, separator, format), ByteRecord::new());
+    let mut reader = Rows::new(head, separator, format);
+    let mut row = ByteRecord::new();
     // With the wrong separator the quoting looks faulty; a real fault comes up again later.
     let rows: Vec<_> = std::iter::from_fn(|| Some((reader.next(&mut row).ok()??, row.clone())))
         .take(format.header_line.map_or(ROWS_SEARCHED, |line| line as usize))

@@ -12,7 +12,8 @@ const LONGEST_LINE: usize = 1 << 20;
 
 pub fn read(mut text: impl Read, format: &Format, batcher: &mut Batcher) -> Result<()> {
     let mut buffer = vec![0; LONGEST_LINE + BUFFER_BYTES];
-    let (mut filled, mut lines_before) = (0, 0);
+    let mut filled = 0;
+    let mut lines_before = 0;
     // Until a line feed is seen, the lines may be ending in bare carriage returns.
     let mut ending = b'\r';
     loop {

@@ -29,7 +29,8 @@ pub fn read(input: impl Read, format: &Format, batcher: &mut Batcher) -> Result<
 /// Close to the number of items, and far quicker to find.
 pub fn count_lines(input: impl Read, format: &Format) -> Result<u64> {
     let mut text = BufReader::with_capacity(BUFFER_BYTES, decoded(input, format)?);
-    let (mut feeds, mut returns) = (0, 0);
+    let mut feeds = 0;
+    let mut returns = 0;
     loop {
         let chunk = text.fill_buf()?;
         if chunk.is_empty() {

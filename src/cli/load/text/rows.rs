@@ -93,7 +93,8 @@ impl<R> Strict<R> {
                 (_, b'\r' | b'\n') => {
                     byte = b'\n';
                     self.line += 1;
-                    (self.row_line, self.row_bytes) = (self.line, 0);
+                    self.row_line = self.line;
+                    self.row_bytes = 0;
                     Place::FieldStart
                 }
                 _ if byte == self.separator => Place::FieldStart,

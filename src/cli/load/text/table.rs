@@ -17,7 +17,8 @@ pub fn read(mut text: impl Read, name: &str, format: &Format, batcher: &mut Batc
     text.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
     let header = header::find(&head, name, format)?;
     let mut rows = Rows::new(head.as_slice().chain(text), header.separator, format);
-    let (mut row, mut first_width) = (ByteRecord::new(), None);
+    let mut row = ByteRecord::new();
+    let mut first_width = None;
     let named_columns = header.names.iter().filter(|name| !trim(name).is_empty()).count();
     while let Some(line) = rows.next(&mut row)? {
         if find_damage(row.as_slice(), format).is_some() {
