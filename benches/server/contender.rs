@@ -11,6 +11,8 @@ use tempfile::TempDir;
 
 use crate::support::{Certificates, Connection, free_port};
 
+/// For both servers, unless a suite says otherwise: waiting for the disk would hide the rest.
+const COMMON_SETTINGS: [&str; 2] = ["--appendfsync", "everysec"];
 const PEER_SETTINGS: [&str; 6] =
     ["--save", "", "--appendonly", "yes", "--auto-aof-rewrite-percentage", "0"];
 
@@ -37,27 +39,36 @@ pub struct Contender {
 
 impl Contender {
     pub fn bloomgate(settings: &[&str]) -> Self {
-        Self::new(false, [env!("CARGO_BIN_EXE_bloomgate")].iter().chain(settings).copied())
+        Self::new(
+            false,
+            [env!("CARGO_BIN_EXE_bloomgate")]
+                .iter()
+                .chain(&COMMON_SETTINGS)
+                .chain(settings)
+                .copied(),
+        )
     }
 
     pub fn peer(command: &str, settings: &[&str]) -> Self {
         Self::new(
             true,
-            command.split_whitespace().chain(PEER_SETTINGS).chain(settings.iter().copied()),
+            command
+                .split_whitespace()
+                .chain(PEER_SETTINGS)
+                .chain(COMMON_SETTINGS)
+                .chain(settings.iter().copied()),
         )
     }
 
     fn new<'a>(is_peer: bool, command: impl Iterator<Item = &'a str>) -> Self {
-        let (command, certificates) =
-            (command.map(String::from).collect(), Certificates::generate());
         Self {
             is_peer,
             port: free_port(),
             tls_port: 0,
-            certificates,
+            certificates: Certificates::generate(),
             home: new_home(),
             cores: "0",
-            command,
+            command: command.map(String::from).collect(),
             child: None,
         }
     }

@@ -5,6 +5,7 @@ mod support;
 
 mod cache;
 mod contender;
+mod durable;
 mod footprint;
 mod latency;
 mod load;
@@ -17,6 +18,8 @@ use contender::Contender;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Suite {
+    /// Wall-clock time for each item, when every write waits for the disk
+    Durable,
     /// Server CPU for each item, on the workloads that have a target
     Targets,
     /// The same on many other shapes and interfaces
@@ -97,6 +100,7 @@ fn main() {
     contender::pin_load();
     for suite in &options.suites {
         match suite {
+            Suite::Durable => durable::run(&options),
             Suite::Targets => throughput::run(&options, workloads::targets()),
             Suite::Survey => throughput::run(&options, workloads::survey()),
             Suite::Memory => footprint::memory(&options),
