@@ -187,3 +187,14 @@ fn snapshots_bound_the_log_by_themselves_on_schedule_and_on_request() {
         wait_until("the log is only a header", || log_bytes() == 56);
     }
 }
+
+#[test]
+#[should_panic(expected = "a run of the server panicked")]
+fn the_tests_notice_a_panic_in_an_earlier_run_of_a_server_that_has_exited() {
+    let mut server = Server::new(&[]);
+    server.wrapper = ["sh", "-c", "echo thread panicked >&2; exit 1"].map(String::from).into();
+    server.try_run().unwrap_err();
+    server.wrapper.clear();
+    server.run();
+    server.stop();
+}

@@ -42,15 +42,25 @@ pub struct Server {
     pub wrapper: Vec<String>,
     home: TempDir,
     child: Option<Child>,
+    /// What the runs before the latest have logged.
+    earlier_logs: String,
 }
 
 impl Server {
     /// Not started yet. A configuration file must come first in `args`.
     pub fn new(args: &[&str]) -> Self {
-        let (home, args) =
-            (TempDir::new().unwrap(), args.iter().map(|arg| arg.to_string()).collect());
+        let home = TempDir::new().unwrap();
+        let args = args.iter().map(|arg| arg.to_string()).collect();
         fs::create_dir(home.path().join("data")).unwrap();
-        Self { port: free_port(), args, wrapper: Vec::new(), home, child: None }
+        File::create(home.path().join("stderr")).unwrap();
+        Self {
+            port: free_port(),
+            args,
+            wrapper: Vec::new(),
+            home,
+            child: None,
+            earlier_logs: String::new(),
+        }
     }
 
     pub fn start(args: &[&str]) -> Self {
@@ -85,6 +95,7 @@ impl Server {
             .args(&self.args)
             .args(["--port", &self.port.to_string(), "--dir"])
             .arg(self.dir());
+        self.earlier_logs += &self.log();
         let log = File::create(self.scratch("stderr")).unwrap();
         self.child = Some(command.stdin(Stdio::null()).stderr(log).spawn().unwrap());
     }
@@ -127,11 +138,13 @@ impl Server {
     }
 
     pub fn wait_for_exit(&mut self) -> ExitStatus {
-        let (mut child, mut status) = (self.child.take().expect("the server is running"), None);
+        let child = self.child.as_mut().expect("the server is running");
+        let mut status = None;
         wait_until("the server has stopped", || {
             status = child.try_wait().unwrap();
             status.is_some()
         });
+        self.child = None;
         status.unwrap()
     }
 
@@ -174,11 +187,12 @@ impl Drop for Server {
         if let Some(mut child) = self.child.take() {
             let _ = child.kill();
             let _ = child.wait();
-            if std::thread::panicking() {
-                eprintln!("the server on port {} logged:\n{}", self.port, self.log());
-            } else {
-                assert!(!self.log().contains("panicked"), "{}", self.log());
-            }
+        }
+        let logs = self.earlier_logs.clone() + &self.log();
+        if std::thread::panicking() {
+            eprintln!("the server on port {} logged:\n{logs}", self.port);
+        } else {
+            assert!(!logs.contains("panicked"), "a run of the server panicked:\n{logs}");
         }
     }
 }
