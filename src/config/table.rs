@@ -101,8 +101,8 @@ settings! {
     Live "save" => save: SaveSchedule = "3600 1 300 100 60 10000";
     /// Whether every change is logged before it is acknowledged.
     Live "appendonly" => append_only: bool = "yes";
-    /// When the log is forced to disk: always, everysec or no.
-    Live "appendfsync" => fsync: Fsync = "everysec";
+    /// When the log is forced to disk: always (before each reply), everysec or no. The last two are faster, but a power cut loses the latest writes.
+    Live "appendfsync" => fsync: Fsync = "always";
     /// Take a snapshot when the log outgrows this percentage of the last one, or 0 never to.
     Live "auto-aof-rewrite-percentage" => rewrite_percentage: u32 = "100";
     /// Never take a snapshot for a log smaller than this.

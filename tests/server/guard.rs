@@ -204,8 +204,8 @@ fn readiness_and_rebuilds_end_when_an_add_may_be_missing() {
     let cases = [
         (&[][..], false, &(|_: &Server| {}) as &dyn Fn(&Server), None),
         (&[], true, &another_boot, None),
-        (&["--appendfsync", "always"], false, &another_boot, None),
-        (&[], false, &another_boot, Some("the machine restarted")),
+        (&[], false, &another_boot, None),
+        (&["--appendfsync", "everysec"], false, &another_boot, Some("the machine restarted")),
         (&["--appendonly", "no"], false, &|_| {}, Some("appendonly was no")),
         (&["--appendonly", "no"], true, &|_| {}, None),
         (&[], true, &only_the_snapshot, Some("a backup is restored")),
