@@ -15,6 +15,8 @@ mod config;
 #[cfg(feature = "server")]
 mod engine;
 #[cfg(feature = "server")]
+mod guard;
+#[cfg(feature = "server")]
 mod keyspace;
 #[cfg(feature = "server")]
 mod node;
@@ -43,6 +45,9 @@ pub mod internals {
     }
     pub mod engine {
         pub use crate::engine::*;
+    }
+    pub mod guard {
+        pub use crate::guard::*;
     }
     pub mod keyspace {
         pub use crate::keyspace::*;

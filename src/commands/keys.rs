@@ -1,12 +1,12 @@
 //! Commands on keys of any type.
 
 use super::expiry::{Deadline, Unit, set_expiry};
-use super::filters::require_complete;
 use super::{glob, strings};
 use crate::engine::context::{Context, Keyword, integer, is_flush_mode};
 use crate::engine::error::{Error, Result, SYNTAX, error};
 use crate::engine::table::{Command, Flags, Handler::One, Keys, flags};
 use crate::filter::{FilterError, FilterKind};
+use crate::guard::require_complete;
 use crate::keyspace::{DATABASES, Entry, Key, KeyChange, Value};
 use crate::node::Stat;
 use crate::persist::rdb::{self, Payload, RdbError, Restored};

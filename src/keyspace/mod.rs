@@ -32,7 +32,7 @@ pub use entry::{Entry, Value};
 pub use eviction::Budget;
 pub use journal::Journal;
 pub use snapshot::{Saved, SavedValue};
-pub use stored_filter::{FilterImage, StoredFilter};
+pub use stored_filter::{FilterImage, Rebuild, StoredFilter};
 pub use txn::{Access, Authority, SHORT_WAIT, Txn};
 pub use usage::Counter;
 

@@ -1,19 +1,17 @@
 //! The `BF.` commands on plain, counting and window filters.
 
-use super::items::{self, Adding, Items};
+use super::items::{self, ItemArgs};
 use super::options::{self, MAX_EXPANSION, Placement, UNKNOWN_OPTION, default_bloom, integer_in};
-use super::{
-    CHECKS_ITEMS, Family, READ, WRITE, WRITES_ITEMS, require_complete, require_whole, transfer,
-};
+use super::{CHECKS_ITEMS, READ, WRITE, WRITES_ITEMS, create, transfer};
 use crate::engine::context::{Context, Keyword};
 use crate::engine::error::{Error, NOT_FOUND, Result, error, wrong_arity};
 use crate::engine::table::{Command, Handler::*, Keys, Run};
-use crate::filter::{BloomParams, Blueprint, Filter, FilterKind, Hasher};
-use crate::keyspace::{Key, KeyChange};
+use crate::filter::{BloomParams, Blueprint, FilterKind, Hasher, LayerSummary};
+use crate::guard::{self, AddRules, Family};
+use crate::keyspace::Key;
 use crate::resp::{Args, parse_float, parse_integer};
 
 const BLOOM: Family = Family::Bloom;
-const ADDING: Adding = Adding { family: BLOOM, only_new: false, is_run: false };
 const NOT_COUNTING: Error = error(
     "ERR this filter cannot delete or count; reserve it with COUNTING, or use a cuckoo filter (CF.RESERVE)",
 );
@@ -60,7 +58,7 @@ pub const COMMANDS: &[Command] = &[
         arity: 3,
         keys: Keys::FIRST,
         flags: CHECKS_ITEMS,
-        run: Many(|ctx, run| items::exists(ctx, BLOOM, run.key, Items::of_run(run))),
+        run: Many(|ctx, run| items::exists(ctx, BLOOM, run.key, ItemArgs::of_run(run))),
         syntax: "key item",
         summary: "Says whether an item may be present.",
     },
@@ -200,7 +198,7 @@ fn reserve(ctx: &mut Context, args: Args) -> Result {
     }
     params.expansion = expansion.map_or(Ok(params.expansion), options::checked_expansion)?;
     placement.settle(&mut params.seed, &mut params.layout)?;
-    BLOOM.reserve(ctx, ctx.key(args.at(1)), || Ok(Blueprint::bloom(params)?))
+    create(ctx, BLOOM, ctx.key(args.at(1)), || Blueprint::bloom(params))
 }
 
 fn default_plan(ctx: &Context) -> Result<Blueprint> {
@@ -208,12 +206,11 @@ fn default_plan(ctx: &Context) -> Result<Blueprint> {
 }
 
 fn add(ctx: &mut Context, run: Run) -> Result {
-    items::add(ctx, Adding { is_run: true, ..ADDING }, run.key, Items::of_run(run), default_plan)
-        .map(drop)
+    items::add_each(ctx, AddRules::BLOOM, run, default_plan)
 }
 
 fn madd(ctx: &mut Context, args: Args) -> Result {
-    items::add_in_array(ctx, ADDING, ctx.key(args.at(1)), args.from(2), default_plan)
+    items::add_in_array(ctx, AddRules::BLOOM, ctx.key(args.at(1)), args.from(2), default_plan)
 }
 
 fn insert(ctx: &mut Context, args: Args) -> Result {
@@ -250,7 +247,7 @@ fn insert(ctx: &mut Context, args: Args) -> Result {
         }
     }
     placement.settle(&mut params.seed, &mut params.layout)?;
-    items::add_in_array(ctx, ADDING, ctx.key(args.at(1)), rest, |_| {
+    items::add_in_array(ctx, AddRules::BLOOM, ctx.key(args.at(1)), rest, |_| {
         if creates { Ok(Blueprint::bloom(params)?) } else { Err(NOT_FOUND) }
     })
 }
@@ -260,7 +257,7 @@ fn del(ctx: &mut Context, run: Run) -> Result {
     if !filter.can_remove() {
         return Err(NOT_COUNTING);
     }
-    items::remove(ctx, filter.hasher(), run.key, Items::of_run(run))
+    items::remove(ctx, filter.hasher(), run)
 }
 
 fn count(ctx: &mut Context, run: Run) -> Result {
@@ -278,39 +275,10 @@ fn merge(ctx: &mut Context, args: Args) -> Result {
     sources.dedup();
     let first = BLOOM.whole(&ctx.txn, ctx.key(args.at(2)))?.filter();
     ctx.sized(first.bytes().saturating_mul(sources.len()), |ctx| {
-        merge_sources(ctx, key, &sources)
+        guard::merge(&mut ctx.txn, key, &sources)
     })?;
     ctx.reply.ok();
     Ok(())
-}
-
-fn merge_sources(ctx: &mut Context, key: Key, sources: &[Key]) -> Result {
-    let filters: Vec<&Filter> = sources
-        .iter()
-        .map(|&source| Ok(require_complete(BLOOM.existing(&ctx.txn, source)?)?.filter()))
-        .collect::<Result<_>>()?;
-    let destination = BLOOM.find(&ctx.txn, key)?.map(require_whole).transpose()?;
-    if destination.is_some_and(|stored| stored.rebuild().is_some()) {
-        return Err(error(
-            "ERR the destination is being rebuilt, and its next generation would lack the merged items",
-        ));
-    }
-    let (plan, blank) = match (destination, filters.split_first()) {
-        (Some(stored), _) => (stored.filter().plan_merge(&filters)?, None),
-        (None, Some((first, rest))) => {
-            (first.plan_merge(rest)?, Some((first.blank()?, first.bytes())))
-        }
-        (None, None) => return Err(NOT_FOUND),
-    };
-    sources.iter().try_for_each(|&source| ctx.txn.settle_source(source))?;
-    ctx.txn.make_room(plan.bytes + blank.as_ref().map_or(0, |(_, bytes)| *bytes), &[key])?;
-    if let Some((blank, _)) = blank {
-        ctx.txn.create_filter(key, blank)?;
-    }
-    let counts: Vec<u8> = plan.counts.iter().flat_map(|count| count.to_le_bytes()).collect();
-    Ok(sources
-        .iter()
-        .try_for_each(|&source| ctx.txn.apply(key, KeyChange::Merge { source, counts: &counts }))?)
 }
 
 fn card(ctx: &mut Context, args: Args) -> Result {
@@ -372,12 +340,13 @@ fn debug(ctx: &mut Context, args: Args) -> Result {
     };
     let cell_bits = if filter.kind() == FilterKind::Counting { 4 } else { 1 };
     let mut lines = vec![format!("size:{}", filter.summary().items)];
-    lines.extend(filter.layers().into_iter().map(|layer| {
-let bytes = layer.bytes;
-let bits = layer.bytes * 8 / cell_bits;
-let ratio = six_digits(layer.error_rate);
-        format!("bytes:{bytes} bits:{bits} hashes:{} hashwidth:{hash_bits} capacity:{} size:{} ratio:{ratio}", layer.probes, layer.capacity, layer.items)
-    }));
+    for LayerSummary { bytes, probes, capacity, items, error_rate } in filter.layers() {
+        let bits = bytes * 8 / cell_bits;
+        let ratio = six_digits(error_rate);
+        lines.push(format!(
+            "bytes:{bytes} bits:{bits} hashes:{probes} hashwidth:{hash_bits} capacity:{capacity} size:{items} ratio:{ratio}"
+        ));
+    }
     ctx.reply.bulks(lines);
     Ok(())
 }

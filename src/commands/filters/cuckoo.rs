@@ -1,14 +1,17 @@
 //! The `CF.` commands.
 
-use super::items::{self, Adding, Items};
+use super::errors::refusal_error;
+use super::items::{self, ItemArgs};
 use super::options::{self, MAX_EXPANSION, Placement, UNKNOWN_OPTION, default_cuckoo, integer_in};
-use super::{CHECKS_ITEMS, Family, READ, WRITE, WRITES_ITEMS, require_whole, transfer};
+use super::{CHECKS_ITEMS, READ, WRITE, WRITES_ITEMS, create, transfer};
 use crate::engine::context::{Context, Keyword};
 use crate::engine::error::{NOT_FOUND, Result, WRONG_TYPE, error, wrong_arity};
 use crate::engine::table::{Command, Handler::*, Keys, Run};
 use crate::filter::redis::CuckooHeader;
 use crate::filter::{Blueprint, CuckooParams, Edit};
+use crate::guard::{AddRules, Family, Refusal, has_most_tables, readiness, require_whole};
 use crate::keyspace::{FilterChange, Generation};
+use crate::node::Stat;
 use crate::resp::{Args, parse_integer};
 
 const CUCKOO: Family = Family::Cuckoo;
@@ -65,7 +68,7 @@ pub const COMMANDS: &[Command] = &[
         arity: 3,
         keys: Keys::FIRST,
         flags: CHECKS_ITEMS,
-        run: Many(|ctx, run| items::exists(ctx, CUCKOO, run.key, Items::of_run(run))),
+        run: Many(|ctx, run| items::exists(ctx, CUCKOO, run.key, ItemArgs::of_run(run))),
         syntax: "key item",
         summary: "Says whether an item may be present.",
     },
@@ -204,15 +207,23 @@ fn reserve(ctx: &mut Context, args: Args) -> Result {
     }
     params.capacity = capacity as u64;
     placement.settle(&mut params.seed, &mut params.layout)?;
-    CUCKOO.reserve(ctx, ctx.key(args.at(1)), || Ok(Blueprint::cuckoo(params)?))
+    create(ctx, CUCKOO, ctx.key(args.at(1)), || Blueprint::cuckoo(params))
+}
+
+fn add_rules(ctx: &Context, only_new: bool) -> AddRules {
+    // What a Redis primary has added, we must add too.
+    let is_limited = !ctx.session.is_redis_upstream();
+    AddRules {
+        family: CUCKOO,
+        only_new,
+        stops_at_refusal: false,
+        most_tables: is_limited.then_some(ctx.session.settings.cf_max_tables.into()),
+    }
 }
 
 fn add(ctx: &mut Context, run: Run, only_new: bool) -> Result {
-    let how = Adding { family: CUCKOO, only_new, is_run: true };
-    items::add(ctx, how, run.key, Items::of_run(run), |ctx| {
-        Ok(Blueprint::cuckoo(default_cuckoo(ctx))?)
-    })
-    .map(drop)
+    let rules = add_rules(ctx, only_new);
+    items::add_each(ctx, rules, run, |ctx| Ok(Blueprint::cuckoo(default_cuckoo(ctx))?))
 }
 
 fn insert(ctx: &mut Context, args: Args, only_new: bool) -> Result {
@@ -247,12 +258,16 @@ fn insert(ctx: &mut Context, args: Args, only_new: bool) -> Result {
     }
     placement.settle(&mut params.seed, &mut params.layout)?;
     let key = ctx.key(args.at(1));
-    if items::tables_left(ctx, key) == 0 {
-        items::note_refusal(ctx, key);
-        return Err(items::TOO_MANY_TABLES);
+    // RedisBloom looks at the number of tables once for a command, and refuses it as a whole.
+    let mut rules = add_rules(ctx, only_new);
+    if let Some(most) = rules.most_tables.take()
+        && CUCKOO.find(&ctx.txn, key)?.is_some_and(|stored| has_most_tables(stored.filter(), most))
+    {
+        ctx.tally.add(Stat::RefusedAdds, 1);
+        readiness::note_refusal(&mut ctx.txn, key)?;
+        return Err(refusal_error(Refusal::TooManyTables, CUCKOO));
     }
-    let how = Adding { family: CUCKOO, only_new, is_run: false };
-    items::add_in_array(ctx, how, key, rest, |_| {
+    items::add_in_array(ctx, rules, key, rest, |_| {
         if creates { Ok(Blueprint::cuckoo(params)?) } else { Err(NOT_FOUND) }
     })
 }
@@ -260,7 +275,7 @@ fn insert(ctx: &mut Context, args: Args, only_new: bool) -> Result {
 fn del(ctx: &mut Context, run: Run) -> Result {
     let hasher =
         require_whole(CUCKOO.find(&ctx.txn, run.key)?.ok_or("Not found")?)?.filter().hasher();
-    items::remove(ctx, hasher, run.key, Items::of_run(run))
+    items::remove(ctx, hasher, run)
 }
 
 fn compact(ctx: &mut Context, args: Args) -> Result {

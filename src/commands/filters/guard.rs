@@ -1,20 +1,16 @@
 //! The guard in front of a database: readiness, rebuilding, and the one-round-trip check.
 
-use super::items::{self, Items, SPOILED};
+use super::items::{self, ItemArgs};
 use super::options::{self, Placement, default_bloom};
-use super::{Family, READ, WRITE, WRITES_ITEMS, require_complete, require_whole};
+use super::{READ, WRITE, WRITES_ITEMS};
 use crate::engine::context::{Context, Keyword};
-use crate::engine::error::{Error, Result, SYNTAX, error, wrong_arity};
+use crate::engine::error::{Result, SYNTAX, wrong_arity};
 use crate::engine::table::{Command, Handler::*, Keys, Run, flags};
-use crate::filter::{BATCH, BloomParams, Blueprint, FilterKind, Hasher, all, positions};
-use crate::keyspace::{FilterChange, Key, StoredFilter, Value};
+use crate::filter::{BATCH, all, positions};
+use crate::guard::{Family, GuardError, check, readiness, rebuild};
+use crate::keyspace::{Key, Value};
 use crate::node::Stat;
-use crate::persist::random_u64;
 use crate::resp::{Args, parse_integer};
-
-const STALE_TOKEN: Error = error(
-    "ERR no rebuild with this token is in progress: it has been superseded, committed or aborted",
-);
 
 pub const COMMANDS: &[Command] = &[
     Command {
@@ -107,7 +103,7 @@ fn guard(ctx: &mut Context, run: Run) -> Result {
     };
     let stored = Family::Any.find(txn, run.key).ok().flatten();
     let absent = match stored.filter(|stored| stored.is_ready() && !ctx.gate.may_be_behind) {
-        Some(stored) => items::check(stored, Items::of_run(run), txn.filter_time(), answer),
+        Some(stored) => check(stored, ItemArgs::of_run(run), txn.filter_time(), answer),
         None => {
             (0..run.count)
                 .step_by(BATCH)
@@ -125,12 +121,7 @@ fn guard(ctx: &mut Context, run: Run) -> Result {
 
 fn ready(ctx: &mut Context, args: Args) -> Result {
     let key = ctx.key(args.at(1));
-    require_complete(Family::Any.existing(&ctx.txn, key)?)?;
-    become_ready(ctx, key, FilterChange::Ready(true))
-}
-
-fn become_ready(ctx: &mut Context, key: Key, change: FilterChange) -> Result {
-    ctx.txn.change_filter(key, change)?;
+    readiness::declare(&mut ctx.txn, key)?;
     ctx.node.warnings.guard_became_ready(key);
     ctx.reply.ok();
     Ok(())
@@ -138,66 +129,41 @@ fn become_ready(ctx: &mut Context, key: Key, change: FilterChange) -> Result {
 
 fn clear(ctx: &mut Context, args: Args) -> Result {
     let key = ctx.key(args.at(1));
-    // The old arrays are freed at once, unless a snapshot still needs them.
-    let shared = Family::Any.whole(&ctx.txn, key)?.filter().bytes_shared_with_images();
-    if shared > 0 {
-        ctx.txn.make_room(shared, &[key])?;
-    }
-    ctx.txn.change_filter(key, FilterChange::Clear)?;
+    readiness::clear(&mut ctx.txn, key)?;
     ctx.reply.ok();
     Ok(())
 }
 
 fn rebuild(ctx: &mut Context, args: Args) -> Result {
     let key = ctx.key(args.at(1));
-    let current = Family::Bloom.find(&ctx.txn, key)?.and_then(StoredFilter::rebuild);
-    let with_token = || {
-        current
-            .filter(|rebuild| parse_integer(args.at(3)) == Some(rebuild.token as i64))
-            .ok_or(STALE_TOKEN)
-    };
+    // The wrong type is reported before any fault in the arguments.
+    Family::Bloom.find(&ctx.txn, key)?;
+    let token = || parse_integer(args.at(3)).map(i64::cast_unsigned).ok_or(GuardError::StaleToken);
     match (Keyword::of(args.at(2)).name(), args.len()) {
-        (b"BEGIN", _) => begin(ctx, key, args.from(3)),
+        (b"BEGIN", _) => begin(ctx, key, args.from(3))?,
         (b"ADD", 5..) => {
-            with_token()?;
-            let new = items::add_to_next(ctx, key, Items::of(args.from(4)))?;
-            ctx.reply.integer(new);
-            Ok(())
+            let report = rebuild::add(&mut ctx.txn, key, token()?, ItemArgs::of(args.from(4)))?;
+            items::warn_if_outgrown(ctx, Family::Bloom, key, &report);
+            ctx.reply.integer(report.new_items());
         }
-        (b"COMMIT", 4) if with_token()?.spoiled => Err(SPOILED),
-        (b"COMMIT", 4) => become_ready(ctx, key, FilterChange::CommitRebuild),
-        (b"ABORT", len @ (3 | 4)) => {
-            if len == 3 {
-                current.ok_or(error("ERR no rebuild is in progress"))
-            } else {
-                with_token()
-            }?;
-            ctx.txn.change_filter(key, FilterChange::AbortRebuild)?;
+        (b"COMMIT", 4) => {
+            rebuild::commit(&mut ctx.txn, key, token()?)?;
+            ctx.node.warnings.guard_became_ready(key);
             ctx.reply.ok();
-            Ok(())
         }
-        (b"ADD" | b"COMMIT" | b"ABORT", _) => Err(wrong_arity("bf.rebuild")),
-        _ => Err(SYNTAX),
+        (b"ABORT", len @ (3 | 4)) => {
+            rebuild::abort(&mut ctx.txn, key, (len == 4).then(token).transpose()?)?;
+            ctx.reply.ok();
+        }
+        (b"ADD" | b"COMMIT" | b"ABORT", _) => return Err(wrong_arity("bf.rebuild")),
+        _ => return Err(SYNTAX),
     }
+    Ok(())
 }
 
 fn begin(ctx: &mut Context, key: Key, mut rest: Args) -> Result {
-    let old = Family::Bloom.find(&ctx.txn, key)?.map(require_whole).transpose()?;
     let defaults = default_bloom(ctx);
-    let mut params = defaults;
-    if let Some(filter) = old.map(StoredFilter::filter) {
-        if filter.kind() != FilterKind::Bloom {
-            return Err(error("ERR only a plain Bloom filter can be rebuilt"));
-        }
-        let summary = filter.summary();
-        let seed = if let Hasher::Seeded(seed) = filter.hasher() { seed } else { defaults.seed };
-        params = BloomParams {
-            expansion: summary.expansion,
-            seed,
-            layout: filter.layout(),
-            ..BloomParams::new(summary.capacity, summary.error_rate)
-        };
-    }
+    let mut params = rebuild::present_shape(&ctx.txn, key, defaults)?;
     let mut placement = Placement::default();
     let mut expansion = None;
     while let Some(word) = rest.take() {
@@ -214,40 +180,7 @@ fn begin(ctx: &mut Context, key: Key, mut rest: Args) -> Result {
     }
     params.expansion = expansion.unwrap_or(params.expansion);
     placement.settle(&mut params.seed, &mut params.layout)?;
-
-    let next = Blueprint::bloom(params)?;
-    let is_missing = old.is_none();
-    let superseded = old.and_then(StoredFilter::rebuild);
-    let cold = is_missing || superseded.is_some_and(|rebuild| rebuild.cold);
-    let freed = superseded.map_or(0, |rebuild| rebuild.next.bytes());
-    // It takes the live adds meanwhile, and is what remains if the rebuild is aborted.
-    let stand_in = is_missing
-        .then(|| {
-            Blueprint::bloom(BloomParams {
-                capacity: defaults.capacity,
-                expansion: defaults.expansion.max(2),
-                ..params
-            })
-        })
-        .transpose()?;
-    ctx.txn.make_room(
-        (StoredFilter::STATE_BYTES + next.bytes()).saturating_sub(freed)
-            + stand_in.as_ref().map_or(0, Blueprint::bytes),
-        &[key],
-    )?;
-    if let Some(stand_in) = stand_in {
-        ctx.txn.create_filter(key, stand_in)?;
-    }
-    let token = (random_u64() >> 11).max(1);
-    if let Err(error) = ctx
-        .txn
-        .change_filter(key, FilterChange::BeginRebuild { token, cold, header: &next.header() })
-    {
-        if is_missing {
-            ctx.txn.delete(key);
-        }
-        return Err(error.into());
-    }
+    let token = rebuild::begin(&mut ctx.txn, key, params, defaults)?;
     ctx.reply.integer(token);
     Ok(())
 }

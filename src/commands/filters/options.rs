@@ -1,46 +1,20 @@
 //! The options that size a filter. Redis words the same fault differently from command to command.
 
-use crate::config::DefaultLayout;
 use crate::engine::context::Context;
 use crate::engine::error::{Error, Result, error};
 use crate::filter::{BloomParams, CuckooParams, Layout};
+use crate::guard::defaults;
 use crate::resp::{parse_float, parse_integer};
 
 pub const UNKNOWN_OPTION: Error = error("Unknown argument received");
 pub const MAX_EXPANSION: i64 = 32_768;
 
-fn default_layout(ctx: &Context) -> Layout {
-    match ctx.session.settings.filter_layout {
-        DefaultLayout::Native => Layout::Native,
-        DefaultLayout::Redis => Layout::Redis,
-    }
-}
-
-pub fn default_seed(ctx: &Context) -> u64 {
-    ctx.session.settings.filter_seed.unwrap_or_else(|| ctx.node.storage.seed())
-}
-
 pub fn default_bloom(ctx: &Context) -> BloomParams {
-    let settings = &ctx.session.settings;
-    BloomParams {
-        expansion: settings.bf_expansion,
-        seed: default_seed(ctx),
-        layout: default_layout(ctx),
-        ..BloomParams::new(settings.bf_capacity, settings.bf_error_rate)
-    }
+    defaults::bloom(&ctx.session.settings, ctx.node.storage.seed())
 }
 
 pub fn default_cuckoo(ctx: &Context) -> CuckooParams {
-    let settings = &ctx.session.settings;
-    CuckooParams {
-        capacity: settings.cf_capacity,
-        error_rate: settings.cf_error_rate,
-        seed: default_seed(ctx),
-        layout: default_layout(ctx),
-        expansion: settings.cf_expansion,
-        bucket_size: settings.cf_bucket_size,
-        max_iterations: settings.cf_max_iterations,
-    }
+    defaults::cuckoo(&ctx.session.settings, ctx.node.storage.seed())
 }
 
 /// An integer in `range`; otherwise the first error if it is no integer, or else the second.

@@ -1,10 +1,10 @@
 //! `SCANDUMP` and `LOADCHUNK`: our own chunks for native filters, and Redis's for its layouts.
 
-use super::{Family, require_complete};
 use crate::engine::context::Context;
 use crate::engine::error::{Error, NOT_FOUND, Result, WRONG_TYPE, error};
 use crate::filter::redis::{BloomHeader, CuckooHeader};
 use crate::filter::{Blueprint, Filter, FilterError, Layout, Misplaced};
+use crate::guard::{Family, require_complete};
 use crate::keyspace::{FilterChange, Key};
 use crate::persist::chunks::{self, Chunk, Step};
 use crate::resp::{Args, parse_integer};
@@ -23,8 +23,7 @@ pub fn scandump(ctx: &mut Context, family: Family, args: Args) -> Result {
     let stored = family.find(&ctx.txn, key);
     let iterator = match parse_integer(args.at(2)) {
         Some(..0) | None if family == Family::Cuckoo => return Err(error("Invalid position")),
-        parsed => stored
-            .clone()?
+        parsed => stored?
             .ok_or(NOT_FOUND)
             .and(parsed.ok_or(error("Second argument must be numeric")))? as u64,
     };

@@ -1,0 +1,208 @@
+//! Adding items to a filter of any kind, which grows as far as it takes and may.
+
+use smallvec::SmallVec;
+
+use super::{Family, GuardError, Items, Result, readiness};
+use crate::filter::{
+    AddOptions, Digest, Edit, Filter, FilterError, FilterKind, Hasher, is_faulting_in,
+};
+use crate::keyspace::{
+    FilterChange, Generation, Key, StoredFilter, Txn, WriteError, off_worker, unix_millis,
+};
+
+#[derive(Clone, Copy, Debug)]
+pub struct AddRules {
+    pub family: Family,
+    /// For a cuckoo filter: skip what it seems to hold.
+    pub only_new: bool,
+    /// Whether the items after a refused one are left untried.
+    pub stops_at_refusal: bool,
+    /// A filter in RedisBloom's cuckoo layout refuses every item once it has this many tables.
+    pub most_tables: Option<u64>,
+}
+
+impl AddRules {
+    pub const BLOOM: Self =
+        Self { family: Family::Bloom, only_new: false, stops_at_refusal: true, most_tables: None };
+}
+
+/// Why an item was not added.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// The filter has no room and may not grow.
+    Full,
+    /// See [`AddRules::most_tables`].
+    TooManyTables,
+    /// It could not grow, most likely for want of memory.
+    Failed(WriteError),
+}
+
+impl From<WriteError> for Refusal {
+    fn from(error: WriteError) -> Self {
+        if error == FilterError::Full.into() { Self::Full } else { Self::Failed(error) }
+    }
+}
+
+/// What became of the next few items.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// `len` items went in. Bit `i` of `new` says whether the `i`th was new.
+    Taken { new: u64, len: usize },
+    /// One item did not.
+    Refused(Refusal),
+}
+
+#[derive(Debug, Default)]
+pub struct AddReport {
+    /// In the order of the items.
+    pub outcomes: SmallVec<[Outcome; 2]>,
+    /// How many items the outcomes cover.
+    pub tried: usize,
+    /// How many of those were refused.
+    pub refused: usize,
+    /// The capacity that the filter was made with, if it has now grown past it.
+    pub outgrown: Option<u64>,
+}
+
+impl AddReport {
+    pub fn new_items(&self) -> usize {
+        let count = |outcome: &Outcome| match outcome {
+            Outcome::Taken { new, .. } => new.count_ones() as usize,
+            Outcome::Refused(_) => 0,
+        };
+        self.outcomes.iter().map(count).sum()
+    }
+
+    #[inline]
+    fn take(&mut self, new: u64, len: usize) {
+        if len > 0 {
+            self.outcomes.push(Outcome::Taken { new, len });
+            self.tried += len;
+        }
+    }
+
+    fn refuse(&mut self, refusal: Refusal) {
+        self.outcomes.push(Outcome::Refused(refusal));
+        self.tried += 1;
+        self.refused += 1;
+    }
+}
+
+/// Adds the items to a filter, and to its next generation if it is being rebuilt.
+/// A refused item ends the filter's readiness.
+#[inline]
+pub fn add(txn: &mut Txn, key: Key, items: impl Items, rules: AddRules) -> Result<AddReport> {
+    let stored = rules.family.whole(txn, key)?;
+    let hasher = stored.filter().hasher();
+    // The clock of a script stands still, but a window must count from the add itself.
+    let now = if stored.filter().kind() == FilterKind::Window { unix_millis() } else { 0 };
+    // If the next generation cannot take them, it is the commit that fails.
+    let next = if stored.rebuild().is_some() { add_to_next(txn, key, items).ok() } else { None };
+    let mut report = Adder::new(key, Generation::Current, rules, now).run(txn, items, hasher);
+    if report.refused > 0 {
+        readiness::note_refusal(txn, key)?;
+    }
+    report.outgrown = report.outgrown.or(next.and_then(|next| next.outgrown));
+    Ok(report)
+}
+
+/// Adds all the items to a rebuild's next generation, or spoils the rebuild.
+pub(super) fn add_to_next(txn: &mut Txn, key: Key, items: impl Items) -> Result<AddReport> {
+    let rebuild = Family::Bloom.existing(txn, key)?.rebuild().ok_or(GuardError::NoRebuild)?;
+    if rebuild.spoiled {
+        return Err(GuardError::Spoiled);
+    }
+    let hasher = rebuild.next.hasher();
+    let report = Adder::new(key, Generation::Next, AddRules::BLOOM, 0).run(txn, items, hasher);
+    if let Some(&Outcome::Refused(refusal)) = report.outcomes.last() {
+        txn.change_filter(key, FilterChange::SpoilRebuild)?;
+        return Err(GuardError::Refused(refusal));
+    }
+    Ok(report)
+}
+
+/// Whether this is a filter in RedisBloom's cuckoo layout with at least `most` tables.
+#[inline]
+pub fn has_most_tables(filter: &Filter, most: u64) -> bool {
+    filter.hasher() == Hasher::RedisCuckoo
+        && filter.cuckoo_header().is_some_and(|header| header.tables >= most)
+}
+
+/// One list of items on its way into one generation.
+struct Adder<'k> {
+    key: Key<'k>,
+    generation: Generation,
+    rules: AddRules,
+    options: AddOptions,
+    report: AddReport,
+}
+
+struct Stopped;
+
+impl<'k> Adder<'k> {
+    #[inline]
+    fn new(key: Key<'k>, generation: Generation, rules: AddRules, now: u64) -> Self {
+        let options = AddOptions { now, only_new: rules.only_new };
+        Self { key, generation, rules, options, report: AddReport::default() }
+    }
+
+    #[inline]
+    fn run(mut self, txn: &mut Txn, items: impl Items, hasher: Hasher) -> AddReport {
+        let most_tables = self.rules.most_tables.filter(|_| hasher == Hasher::RedisCuckoo);
+        let _stopped = items.hash(hasher, |_, digests| {
+            let Some(most) = most_tables else { return self.add_growing(txn, digests) };
+            digests.chunks(1).try_for_each(|digest| {
+                if self.filter(txn).is_ok_and(|filter| has_most_tables(filter, most)) {
+                    self.refuse(Refusal::TooManyTables)
+                } else {
+                    self.add_growing(txn, digest)
+                }
+            })
+        });
+        self.report
+    }
+
+    #[inline]
+    fn add_growing(&mut self, txn: &mut Txn, mut digests: &[Digest]) -> Result<(), Stopped> {
+        while !digests.is_empty() {
+            let mut add = || txn.add(self.key, self.generation, digests, self.options);
+            let added = if digests.len() > 2 && is_faulting_in() { off_worker(add) } else { add() };
+            let grown = added.and_then(|added| {
+                self.report.take(added.new, added.taken);
+                digests = &digests[added.taken..];
+                digests.first().map_or(Ok(()), |&stuck| self.grow(txn, stuck))
+            });
+            if let Err(error) = grown {
+                digests = &digests[1..];
+                self.refuse(error.into())?;
+            }
+        }
+        Ok(())
+    }
+
+    fn refuse(&mut self, refusal: Refusal) -> Result<(), Stopped> {
+        self.report.refuse(refusal);
+        if self.rules.stops_at_refusal { Err(Stopped) } else { Ok(()) }
+    }
+
+    fn filter<'t>(&self, txn: &'t Txn) -> Result<&'t Filter, WriteError> {
+        let stored: Option<&StoredFilter> = txn.get(self.key).and_then(|entry| entry.as_filter());
+        stored.and_then(|stored| stored.generation(self.generation)).ok_or(WriteError::Inapplicable)
+    }
+
+    #[cold]
+    fn grow(&mut self, txn: &mut Txn, stuck: Digest) -> Result<(), WriteError> {
+        let filter = self.filter(txn)?;
+        let growth = filter.plan_growth(stuck, self.options.now)?;
+        let before = filter.summary();
+        txn.make_room(growth.bytes, &[self.key])?;
+        txn.change_filter(self.key, FilterChange::Edit(self.generation, Edit::Grow(&growth.plan)))?;
+
+        let filter = self.filter(txn)?;
+        if filter.kind() != FilterKind::Window && before.layers == 1 && filter.summary().layers == 2
+        {
+            self.report.outgrown = Some(before.capacity);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,32 @@
+//! A ready filter is declared to hold its whole set, so a guard may pass on its "absent".
+
+use super::{Family, Result, require_complete};
+use crate::keyspace::{FilterChange, Key, Txn};
+
+pub fn declare(txn: &mut Txn, key: Key) -> Result {
+    require_complete(Family::Any.existing(txn, key)?)?;
+    Ok(txn.change_filter(key, FilterChange::Ready(true))?)
+}
+
+/// Empties the filter, ends its readiness and aborts its rebuild.
+pub fn clear(txn: &mut Txn, key: Key) -> Result {
+    // The old arrays are freed at once, unless a snapshot still needs them.
+    let shared = Family::Any.whole(txn, key)?.filter().bytes_shared_with_images();
+    if shared > 0 {
+        txn.make_room(shared, &[key])?;
+    }
+    Ok(txn.change_filter(key, FilterChange::Clear)?)
+}
+
+/// Clients do not raise on an error inside an array, so the application may think that a refused
+/// item is in.
+#[cold]
+pub fn note_refusal(txn: &mut Txn, key: Key) -> Result {
+    if Family::Any.existing(txn, key)?.is_ready() {
+        txn.change_filter(key, FilterChange::Ready(false))?;
+        log::warn!(
+            "{key} had to refuse an item, so it is no longer ready: BF.GUARD lets every lookup through until it is rebuilt"
+        );
+    }
+    Ok(())
+}
