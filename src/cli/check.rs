@@ -25,9 +25,10 @@ pub fn run(Arguments { dir }: Arguments) -> Result<()> {
     );
 
     let mut lines = vec![
-        found.snapshot.as_ref().map_or("snapshot:  none".into(), |snapshot| {
-            format!("snapshot:  {} filters and {} strings", snapshot.filters, snapshot.strings)
-        }),
+        found
+            .snapshot
+            .as_ref()
+            .map_or("snapshot:  none".into(), |snapshot| format!("snapshot:  {}", snapshot.keys)),
         format!(
             "log:       {} records after the snapshot, in {} segments",
             found.records, found.segments

@@ -3,7 +3,7 @@
 use crate::engine::context::{Context, Keyword, integer};
 use crate::engine::error::{Error, Result, echo, error};
 use crate::engine::table::{Command, Flags, Handler::One, Keys, flags};
-use crate::keyspace::{Entry, Key, KeyChange, unix_millis};
+use crate::keyspace::{Entry, Expiry, Key, KeyChange, unix_millis};
 use crate::resp::Args;
 
 const WRITE: Flags = flags!(WRITE | MAYBE_FILTER);
@@ -124,15 +124,14 @@ impl Deadline {
         }
     }
 
-    /// Unix milliseconds; 1 stands for anything earlier, since 0 means never.
-    pub fn resolve(self, ctx: &Context, amount: i64, command: &[u8]) -> Result<u64> {
+    pub fn resolve(self, ctx: &Context, amount: i64, command: &[u8]) -> Result<Expiry> {
         let at = amount
             .checked_mul(self.unit as i64)
             .and_then(|millis| millis.checked_add(self.origin(ctx)));
-        at.map(|at| at.max(1) as u64).ok_or_else(|| invalid_time(command))
+        at.map(Expiry::at).ok_or_else(|| invalid_time(command))
     }
 
-    pub fn positive(self, ctx: &Context, amount: &[u8], command: &[u8]) -> Result<u64> {
+    pub fn positive(self, ctx: &Context, amount: &[u8], command: &[u8]) -> Result<Expiry> {
         match integer(amount)? {
             ..=0 => Err(invalid_time(command)),
             amount => self.resolve(ctx, amount, command),
@@ -140,18 +139,21 @@ impl Deadline {
     }
 }
 
-/// The key must exist. A time that has passed deletes it, and 0 is never.
-pub fn set_expiry(ctx: &mut Context, key: Key, at: u64) -> Result {
-    if (1..=ctx.txn.now).contains(&at) {
+/// The key must exist. A time that has passed deletes it.
+pub fn set_expiry(ctx: &mut Context, key: Key, expiry: Expiry) -> Result {
+    if expiry.has_passed(ctx.txn.now) {
         ctx.txn.delete(key);
     } else {
-        ctx.txn.apply(key, KeyChange::Expire(at))?;
+        ctx.txn.apply(key, KeyChange::Expire(expiry))?;
     }
     Ok(())
 }
 
 fn expire(ctx: &mut Context, args: Args, deadline: Deadline) -> Result {
-    let [mut nx, mut xx, mut gt, mut lt] = [false; 4];
+    let mut nx = false;
+    let mut xx = false;
+    let mut gt = false;
+    let mut lt = false;
     for word in args.from(3).iter() {
         *match Keyword::of(word).name() {
             b"NX" => &mut nx,
@@ -168,13 +170,13 @@ fn expire(ctx: &mut Context, args: Args, deadline: Deadline) -> Result {
         return Err(error("ERR GT and LT options at the same time are not compatible"));
     }
     let key = ctx.key(args.at(1));
-    let at = deadline.resolve(ctx, integer(args.at(2))?, args.at(0))?;
-    let applies = ctx.txn.get(key).is_some_and(|entry| match entry.expires_at() {
-        0 => !xx && !gt,
-        old => !nx && (!gt || at > old) && (!lt || at < old),
+    let new = deadline.resolve(ctx, integer(args.at(2))?, args.at(0))?;
+    let applies = ctx.txn.get(key).map(Entry::expiry).is_some_and(|old| {
+        let is_ruled_out = if old.is_set() { nx } else { xx };
+        !is_ruled_out && (!gt || new > old) && (!lt || new < old)
     });
     if applies {
-        set_expiry(ctx, key, at)?;
+        set_expiry(ctx, key, new)?;
     }
     ctx.reply.integer(u8::from(applies));
     Ok(())
@@ -182,19 +184,22 @@ fn expire(ctx: &mut Context, args: Args, deadline: Deadline) -> Result {
 
 fn time_left(ctx: &mut Context, args: Args, deadline: Deadline) -> Result {
     let unit = deadline.unit as u64;
-    ctx.reply.integer(match ctx.txn.get(ctx.key(args.at(1))).map(Entry::expires_at) {
+    let expiry = ctx.txn.get(ctx.key(args.at(1))).map(Entry::expiry);
+    ctx.reply.integer(match expiry.map(Expiry::unix_millis) {
         None => -2,
-        Some(0) => -1,
-        Some(at) => ((at.saturating_sub(deadline.origin(ctx) as u64) + unit / 2) / unit) as i64,
+        Some(None) => -1,
+        Some(Some(at)) => {
+            ((at.saturating_sub(deadline.origin(ctx) as u64) + unit / 2) / unit) as i64
+        }
     });
     Ok(())
 }
 
 fn persist(ctx: &mut Context, args: Args) -> Result {
     let key = ctx.key(args.at(1));
-    let expires = ctx.txn.get(key).is_some_and(|entry| entry.expires_at() != 0);
+    let expires = ctx.txn.get(key).is_some_and(|entry| entry.expiry().is_set());
     if expires {
-        set_expiry(ctx, key, 0)?;
+        set_expiry(ctx, key, Expiry::NEVER)?;
     }
     ctx.reply.integer(u8::from(expires));
     Ok(())

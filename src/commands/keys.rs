@@ -1,15 +1,15 @@
 //! Commands on keys of any type.
 
 use super::expiry::{Deadline, Unit, set_expiry};
-use super::{glob, strings};
+use super::glob;
 use crate::engine::context::{Context, Keyword, integer, is_flush_mode};
 use crate::engine::error::{Error, Result, SYNTAX, error};
 use crate::engine::table::{Command, Flags, Handler::One, Keys, flags};
-use crate::filter::{FilterError, FilterKind};
+use crate::filter::FilterError;
 use crate::guard::require_complete;
-use crate::keyspace::{DATABASES, Entry, Key, KeyChange, Value};
+use crate::keyspace::{DATABASES, Entry, Expiry, Key, KeyChange, Retention, Value};
 use crate::node::Stat;
-use crate::persist::rdb::{self, Payload, RdbError, Restored};
+use crate::persist::rdb::{self, Payload, RdbError};
 use crate::resp::Args;
 
 const MOVES: Flags = flags!(WRITE | MAYBE_FILTER);
@@ -172,11 +172,7 @@ pub(super) fn database(index: &[u8]) -> Result<u8> {
 }
 
 fn type_name(entry: &Entry) -> &'static str {
-    match entry.as_filter().map(|stored| stored.filter().kind()) {
-        None => "string",
-        Some(FilterKind::Cuckoo) => "MBbloomCF",
-        Some(_) => "MBbloom--",
-    }
+    entry.value().type_name()
 }
 
 fn del(ctx: &mut Context, args: Args) -> Result {
@@ -397,25 +393,20 @@ fn restore(ctx: &mut Context, args: Args) -> Result {
     if !replaces && ctx.txn.get(key).is_some() {
         return Err(error("BUSYKEY Target key name already exists."));
     }
-    let expires_at = match integer(args.at(2))? {
+    let expiry = match integer(args.at(2))? {
         ..0 => return Err(error("ERR Invalid TTL value, must be >= 0")),
-        0 => 0,
+        0 => Expiry::NEVER,
         ttl => Deadline { unit: Unit::Millis, is_absolute }.resolve(ctx, ttl, args.at(0))?,
     };
     let payload = ctx.sized(args.at(3).len(), |_| Payload::check(args.at(3)));
     let payload = payload.map_err(|cause| left_out(ctx, key, refusal(cause)))?;
-    if payload.is_filter {
+    if payload.value_type().retention() == Retention::Protected {
         ctx.admit(Flags::WRITE | Flags::FILTER)?;
     }
     ctx.sized(payload.bytes, |ctx| {
         ctx.txn.make_room(Entry::bytes_for(key.name, payload.bytes), &[])?;
-        match payload.read().map_err(refusal)? {
-            Restored::Text(text) => strings::store(ctx, key, &text, expires_at),
-            Restored::Filter(filter) => {
-                ctx.txn.restore_filter(key, filter, args.at(3).len())?;
-                if expires_at == 0 { Ok(()) } else { set_expiry(ctx, key, expires_at) }
-            }
-        }
+        ctx.txn.restore(key, payload.read().map_err(refusal)?, args.at(3).len())?;
+        if expiry.is_set() { set_expiry(ctx, key, expiry) } else { Ok(()) }
     })?;
     ctx.reply.ok();
     Ok(())

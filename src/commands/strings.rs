@@ -4,9 +4,9 @@ use smallvec::SmallVec;
 
 use super::expiry::{Deadline, Unit};
 use crate::engine::context::{Context, Keyword, integer};
-use crate::engine::error::{Error, Result, SYNTAX, WRONG_TYPE, error, wrong_arity};
+use crate::engine::error::{Error, Result, SYNTAX, error, wrong_arity};
 use crate::engine::table::{Command, Flags, Handler::One, Keys};
-use crate::keyspace::{Entry, Key, KeyChange, Txn, Value};
+use crate::keyspace::{Entry, Expiry, Key, KeyChange, Text, Txn};
 use crate::node::Stat;
 use crate::resp::{Args, parse_float};
 
@@ -200,11 +200,7 @@ pub const COMMANDS: &[Command] = &[
 
 #[inline]
 pub(super) fn text<'t>(txn: &'t Txn, key: Key) -> Result<Option<&'t [u8]>> {
-    match txn.read(key) {
-        Some(Value::Text(text)) => Ok(Some(text)),
-        Some(Value::Filter(_)) => Err(WRONG_TYPE),
-        None => Ok(None),
-    }
+    Ok(txn.read_as::<Text>(key)?)
 }
 
 /// Replies with the key's string or a null, and returns which.
@@ -217,17 +213,17 @@ fn reply_with_text(ctx: &mut Context, key: Key) -> Result<bool> {
 }
 
 #[inline]
-pub(super) fn store(ctx: &mut Context, key: Key, text: &[u8], expires_at: u64) -> Result {
-    if (1..=ctx.txn.now).contains(&expires_at) {
+fn store(ctx: &mut Context, key: Key, text: &[u8], expiry: Expiry) -> Result {
+    if expiry.has_passed(ctx.txn.now) {
         ctx.txn.delete(key);
         return Ok(());
     }
     ctx.txn.make_room(Entry::bytes_for(key.name, text.len()), &[])?;
-    Ok(ctx.txn.apply(key, KeyChange::SetText { text, expires_at })?)
+    Ok(ctx.txn.apply(key, KeyChange::SetText { text, expiry })?)
 }
 
 fn store_keeping_expiry(ctx: &mut Context, key: Key, text: &[u8]) -> Result {
-    store(ctx, key, text, ctx.txn.get(key).map_or(0, Entry::expires_at))
+    store(ctx, key, text, ctx.txn.get(key).map_or(Expiry::NEVER, Entry::expiry))
 }
 
 fn get(ctx: &mut Context, args: Args) -> Result {
@@ -238,7 +234,7 @@ fn get(ctx: &mut Context, args: Args) -> Result {
 struct Options<'a> {
     must_exist: Option<bool>,
     replies_old: bool,
-    expiry: Option<(Unit, bool, &'a [u8])>,
+    expiry: Option<(Deadline, &'a [u8])>,
     /// `KEEPTTL` to `SET`, `PERSIST` to `GETEX`.
     other_expiry: bool,
 }
@@ -261,8 +257,8 @@ impl<'a> Options<'a> {
                 }
                 (name @ (b"EX" | b"PX" | b"EXAT" | b"PXAT"), _) if expiry_is_open => {
                     let unit = if name[0] == b'E' { Unit::Seconds } else { Unit::Millis };
-                    options.expiry =
-                        Some((unit, name.ends_with(b"AT"), rest.take().ok_or(SYNTAX)?));
+                    let deadline = Deadline { unit, is_absolute: name.ends_with(b"AT") };
+                    options.expiry = Some((deadline, rest.take().ok_or(SYNTAX)?));
                 }
                 _ => return Err(SYNTAX),
             }
@@ -270,19 +266,15 @@ impl<'a> Options<'a> {
         Ok(options)
     }
 
-    fn expires_at(&self, ctx: &Context, command: &[u8]) -> Result<Option<u64>> {
-        self.expiry
-            .map(|(unit, is_absolute, amount)| {
-                Deadline { unit, is_absolute }.positive(ctx, amount, command)
-            })
-            .transpose()
+    fn expiry(&self, ctx: &Context, command: &[u8]) -> Result<Option<Expiry>> {
+        self.expiry.map(|(deadline, amount)| deadline.positive(ctx, amount, command)).transpose()
     }
 }
 
 fn set(ctx: &mut Context, args: Args) -> Result {
     let key = ctx.key(args.at(1));
     let options = Options::parse(args.from(3), true)?;
-    let expires_at = options.expires_at(ctx, args.at(0))?;
+    let expiry = options.expiry(ctx, args.at(0))?;
     if options.replies_old {
         reply_with_text(ctx, key)?;
     }
@@ -290,7 +282,7 @@ fn set(ctx: &mut Context, args: Args) -> Result {
         options.must_exist.is_none_or(|must_exist| must_exist == ctx.txn.get(key).is_some());
     match applies {
         true if options.other_expiry => store_keeping_expiry(ctx, key, args.at(2))?,
-        true => store(ctx, key, args.at(2), expires_at.unwrap_or(0))?,
+        true => store(ctx, key, args.at(2), expiry.unwrap_or(Expiry::NEVER))?,
         false => {}
     }
     match applies {
@@ -302,8 +294,8 @@ fn set(ctx: &mut Context, args: Args) -> Result {
 }
 
 fn set_expiring(ctx: &mut Context, args: Args, unit: Unit) -> Result {
-    let expires_at = Deadline { unit, is_absolute: false }.positive(ctx, args.at(2), args.at(0))?;
-    store(ctx, ctx.key(args.at(1)), args.at(3), expires_at)?;
+    let expiry = Deadline { unit, is_absolute: false }.positive(ctx, args.at(2), args.at(0))?;
+    store(ctx, ctx.key(args.at(1)), args.at(3), expiry)?;
     ctx.reply.ok();
     Ok(())
 }
@@ -311,7 +303,7 @@ fn set_expiring(ctx: &mut Context, args: Args, unit: Unit) -> Result {
 fn getset(ctx: &mut Context, args: Args) -> Result {
     let key = ctx.key(args.at(1));
     reply_with_text(ctx, key)?;
-    store(ctx, key, args.at(2), 0)
+    store(ctx, key, args.at(2), Expiry::NEVER)
 }
 
 fn getdel(ctx: &mut Context, args: Args) -> Result {
@@ -326,10 +318,10 @@ fn getex(ctx: &mut Context, args: Args) -> Result {
     let key = ctx.key(args.at(1));
     let options = Options::parse(args.from(2), false)?;
     if reply_with_text(ctx, key)?
-        && let Some(expires_at) =
-            options.expires_at(ctx, args.at(0))?.or(options.other_expiry.then_some(0))
+        && let Some(expiry) =
+            options.expiry(ctx, args.at(0))?.or(options.other_expiry.then_some(Expiry::NEVER))
     {
-        super::expiry::set_expiry(ctx, key, expires_at)?;
+        super::expiry::set_expiry(ctx, key, expiry)?;
     }
     Ok(())
 }
@@ -363,7 +355,7 @@ fn store_all(ctx: &mut Context, args: Args) -> Result {
         &[],
     )?;
     Ok(pairs(args)?.try_for_each(|(name, text)| {
-        ctx.txn.apply(ctx.key(name), KeyChange::SetText { text, expires_at: 0 })
+        ctx.txn.apply(ctx.key(name), KeyChange::SetText { text, expiry: Expiry::NEVER })
     })?)
 }
 
@@ -426,7 +418,7 @@ fn splice(ctx: &mut Context, key: Key, offset: Option<usize>, part: &[u8]) -> Re
         &[key],
     )?;
     if old_len.is_none() && (offset.is_none() || !part.is_empty()) {
-        ctx.txn.apply(key, KeyChange::SetText { text: b"", expires_at: 0 })?;
+        ctx.txn.apply(key, KeyChange::SetText { text: b"", expiry: Expiry::NEVER })?;
     }
     if !part.is_empty() {
         let change = KeyChange::Splice { offset: start as u64, text: part };

@@ -51,8 +51,7 @@ impl Context<'_> {
         let mut flags = row.flags;
         self.command = row.name;
         if flags.contains(Flags::MAYBE_FILTER) && !self.gate.loading {
-            let holds_filter =
-                |name| self.txn.get(self.key(name)).and_then(Entry::as_filter).is_some();
+            let holds_filter = |name| self.txn.get(self.key(name)).is_some_and(Entry::is_protected);
             flags.set(Flags::FILTER, row.keys.names(run.args).any(holds_filter));
         }
         let outcome = self.admit(flags).and_then(|()| {

@@ -78,3 +78,9 @@ impl From<WriteError> for Error {
         }
     }
 }
+
+impl From<crate::keyspace::WrongType> for Error {
+    fn from(_: crate::keyspace::WrongType) -> Self {
+        WRONG_TYPE
+    }
+}

@@ -1,15 +1,17 @@
 //! Carries out changes. Commands, recovery and replicas all come through here.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use smallvec::SmallVec;
 
 use super::change::{Change, FilterChange, KeyChange};
 use super::entry::Entry;
+use super::expiry::Expiry;
+use super::memory::free_in_background;
+use super::stamp::Stamp;
 use super::stored_filter::StoredFilter;
 use super::txn::{Access, Authority, Txn};
 use super::usage::Counter;
-use super::{Key, Keyspace, WriteError};
+use super::value::{OwnedValue, Retention, Variant};
+use super::{Generation, Key, Keyspace, WriteError};
 use crate::filter::{Blueprint, Filter, FilterError};
 
 /// Freeing more keys than this is left to a thread.
@@ -65,6 +67,22 @@ impl Txn<'_> {
         self.apply(key, KeyChange::Filter(change))
     }
 
+    /// Replaces the key with a whole value, and records that. Room has been made for the value.
+    /// `received` is the size of the client's payload, which may have been compressed.
+    pub fn restore(
+        &mut self,
+        key: Key,
+        value: OwnedValue,
+        received: usize,
+    ) -> Result<(), WriteError> {
+        match value {
+            OwnedValue::Filter(stored) => self.restore_filter(key, stored.into_filter(), received),
+            OwnedValue::Text(text) => {
+                self.apply(key, KeyChange::SetText { text: &text, expiry: Expiry::NEVER })
+            }
+        }
+    }
+
     /// Every stripe must be held.
     pub fn flush_database(&mut self, db: u8) {
         if self.keyspace.totals.keys_in(db).0 > 0 {
@@ -113,9 +131,9 @@ impl Txn<'_> {
     fn perform_on(&mut self, key: Key, change: KeyChange) -> Result<(), WriteError> {
         let totals = &self.keyspace.totals;
         match change {
-            KeyChange::SetText { text, expires_at } => self.set_text(key, text, expires_at),
+            KeyChange::SetText { text, expiry } => self.set_text(key, text, expiry),
             KeyChange::Delete => drop(self.stripe_mut(key).remove(key, totals)),
-            KeyChange::Expire(at) => self.modify(key, |entry| entry.expires_at = at)?,
+            KeyChange::Expire(expiry) => self.modify(key, |entry| entry.expiry = expiry)?,
             KeyChange::Rename(to) => {
                 let entry =
                     self.stripe_mut(key).remove(key, totals).ok_or(WriteError::Inapplicable)?;
@@ -128,14 +146,8 @@ impl Txn<'_> {
                     .ok_or(FilterError::NoMemory(needed))?;
             }
             KeyChange::CreateFilter { header } => {
-                self.put(
-                    key,
-                    Entry::filter(
-                        key.name,
-                        StoredFilter::new(Blueprint::decode(header)?.build()?),
-                        0,
-                    ),
-                );
+                let stored = StoredFilter::new(Blueprint::decode(header)?.build()?);
+                self.put(key, Entry::new(key.name, stored, Expiry::NEVER));
             }
             KeyChange::Merge { source, counts } => self.merge(key, source, counts)?,
             KeyChange::Filter(change) => self.modify(key, |entry| {
@@ -150,25 +162,26 @@ impl Txn<'_> {
     }
 
     #[inline]
-    fn set_text(&mut self, key: Key, text: &[u8], expires_at: u64) {
+    fn set_text(&mut self, key: Key, text: &[u8], expiry: Expiry) {
         let budget = self.budget;
         let now = self.now;
         let note_use = |entry: &Entry| budget.note_use(entry, now);
-        if !self.stripe_mut(key).overwrite(key, text, expires_at, note_use) {
-            self.put(key, Entry::text(key.name, text, expires_at));
+        if !self.stripe_mut(key).overwrite(key, text, expiry, note_use) {
+            self.put(key, Entry::text(key.name, text, expiry));
         }
     }
 
     #[inline]
     pub(super) fn put(&mut self, key: Key, mut entry: Entry) {
-        let is_text = entry.as_filter().is_none();
-        *entry.stamp.get_mut() =
-            if is_text { self.budget.first_use(self.now) } else { fastrand::u32(..) & !1 };
-        if is_text
-            && self.budget.counts_uses()
+        entry.stamp = match entry.retention() {
+            Retention::Cache => self.budget.first_use(self.now),
+            Retention::Protected => Stamp::first_dump_version(),
+        };
+        if self.budget.counts_uses()
+            && !entry.is_protected()
             && let Some(old) = self.stripe(key).get(key)
         {
-            *entry.stamp.get_mut() = old.stamp.load(Relaxed);
+            entry.stamp = old.stamp.clone();
             self.budget.note_use(&entry, self.now);
         }
         let totals = &self.keyspace.totals;
@@ -188,18 +201,19 @@ impl Txn<'_> {
         Ok(outcome)
     }
 
-    /// A filter's copy is not ready and is not being rebuilt: it will not get the source's adds.
+    /// Changes a value of a known type. The caller has made room, and records the change.
+    pub(super) fn modify_as<V: Variant, T>(
+        &mut self,
+        key: Key,
+        change: impl FnOnce(&mut V) -> Result<T, WriteError>,
+    ) -> Result<T, WriteError> {
+        self.modify(key, |entry| change(entry.value_mut().ok_or(WriteError::Inapplicable)?))?
+    }
+
     fn copy(&mut self, from: Key, to: Key) -> Result<(), WriteError> {
         self.settle_source(from)?;
         let source = self.stripe(from).get(from).ok_or(WriteError::Inapplicable)?;
-        let copy = match source.as_filter() {
-            Some(stored) => Entry::filter(
-                to.name,
-                StoredFilter::new(stored.filter().duplicate()?),
-                source.expires_at,
-            ),
-            None => source.copy_of_text(to.name).ok_or(WriteError::Inapplicable)?,
-        };
+        let copy = source.copy(to.name)?;
         self.put(to, copy);
         Ok(())
     }
@@ -211,9 +225,9 @@ impl Txn<'_> {
         // The two may share a stripe, so the destination steps out of it while it is written.
         let stand_in = Filter::bloom(crate::filter::BloomParams::new(1, 0.25))?;
         let swap = |txn: &mut Self, filter| {
-            txn.modify(key, |entry| {
-                Ok::<_, WriteError>(std::mem::replace(entry.current_filter_mut()?, filter))
-            })?
+            txn.modify_as(key, |stored: &mut StoredFilter| {
+                Ok(std::mem::replace(stored.generation_mut(Generation::Current)?, filter))
+            })
         };
         let mut destination = swap(self, stand_in)?;
         let merged = match self.stripe(source).get(source).and_then(Entry::as_filter) {
@@ -234,11 +248,7 @@ impl Txn<'_> {
         if tables.iter().map(|table| table.usage.get(Counter::Keys)).sum::<usize>()
             > QUICKLY_FREED_KEYS
         {
-            // If the thread cannot start, its closure is dropped here, which frees the tables too.
-            let _ = std::thread::Builder::new().name("free".into()).spawn(move || {
-                drop(tables);
-                mimalloc::collect(true);
-            });
+            free_in_background(tables);
         }
     }
 }

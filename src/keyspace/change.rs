@@ -6,7 +6,7 @@
 
 use bytes::{Buf, BufMut};
 
-use super::{DATABASES, Key};
+use super::{DATABASES, Expiry, Key};
 use crate::filter::{Edit, FilterError};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -18,14 +18,13 @@ pub enum Change<'a> {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum KeyChange<'a> {
     Delete,
-    /// At a Unix time in milliseconds, or never if it is 0.
-    Expire(u64),
+    Expire(Expiry),
     /// This and the next two replace whatever the destination holds.
     Rename(Key<'a>),
     Copy(Key<'a>),
     SetText {
         text: &'a [u8],
-        expires_at: u64,
+        expiry: Expiry,
     },
     Splice {
         offset: u64,
@@ -122,13 +121,14 @@ impl<'a> Change<'a> {
         let change = match code {
             1 => return Ok(Self::FlushDatabase(key.db)),
             2 => KeyChange::Delete,
-            3 => KeyChange::Expire(input.try_get_u64_le()?),
+            3 => KeyChange::Expire(Expiry::decode(input.try_get_u64_le()?)),
             4 => KeyChange::Rename(take_key(input)?),
             5 => KeyChange::Copy(take_key(input)?),
-            6 => KeyChange::SetText { expires_at: 0, text: take_bytes(input)? },
-            7 => {
-                KeyChange::SetText { expires_at: input.try_get_u64_le()?, text: take_bytes(input)? }
-            }
+            6 => KeyChange::SetText { expiry: Expiry::NEVER, text: take_bytes(input)? },
+            7 => KeyChange::SetText {
+                expiry: Expiry::decode(input.try_get_u64_le()?),
+                text: take_bytes(input)?,
+            },
             8 => KeyChange::Splice { offset: input.try_get_u64_le()?, text: take_bytes(input)? },
             9 => KeyChange::CreateFilter { header: take_bytes(input)? },
             10 => KeyChange::Merge { source: take_key(input)?, counts: take_bytes(input)? },
@@ -144,12 +144,14 @@ impl<'a> KeyChange<'a> {
         let none = Fields::default();
         match self {
             Self::Delete => (2, none),
-            Self::Expire(at) => (3, Fields { number: Some(at), ..none }),
+            Self::Expire(expiry) => (3, Fields { number: Some(expiry.encode()), ..none }),
             Self::Rename(to) => (4, Fields { other: Some(to), ..none }),
             Self::Copy(to) => (5, Fields { other: Some(to), ..none }),
-            Self::SetText { text, expires_at: 0 } => (6, Fields { bytes: Some(text), ..none }),
-            Self::SetText { text, expires_at } => {
-                (7, Fields { number: Some(expires_at), bytes: Some(text), ..none })
+            Self::SetText { text, expiry: Expiry::NEVER } => {
+                (6, Fields { bytes: Some(text), ..none })
+            }
+            Self::SetText { text, expiry } => {
+                (7, Fields { number: Some(expiry.encode()), bytes: Some(text), ..none })
             }
             Self::Splice { offset, text } => {
                 (8, Fields { number: Some(offset), bytes: Some(text), ..none })

@@ -1,7 +1,5 @@
 //! Lets a dump that is made in several calls tell whether its filter has lost or moved anything.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use super::change::{FilterChange, Generation};
 use super::entry::Entry;
 use crate::filter::{Edit, Filter};
@@ -10,18 +8,17 @@ impl Entry {
     /// Changes whenever this filter stops being a superset of what it was.
     /// The lowest bit says whether a dump has begun since.
     pub fn dump_stamp(&self) -> u32 {
-        self.stamp.load(Relaxed)
+        self.stamp.dump_version()
     }
 
     pub fn begin_dump(&self) -> u32 {
-        self.stamp.fetch_or(1, Relaxed) | 1
+        self.stamp.begin_dump()
     }
 
     #[inline]
     pub(super) fn spoil_dumps_if(&mut self, condition: bool) {
         if condition {
-            let stamp = self.stamp.get_mut();
-            *stamp = (*stamp | 1).wrapping_add(1);
+            self.stamp.spoil_dumps();
         }
     }
 }

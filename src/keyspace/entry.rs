@@ -1,11 +1,11 @@
 //! One key with its value and expiry, laid out so that millions of small ones stay small.
 
-use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
-
+use super::expiry::Expiry;
 use super::index::ShortHash;
+use super::stamp::Stamp;
 use super::stored_filter::StoredFilter;
 use super::usage::{Counter, Usage};
+use super::value::{OwnedValue, Retention, Text, TextImage, Value, ValueImage, Variant, allocated};
 use super::{Generation, WriteError};
 use crate::filter::{Filter, prefetch};
 
@@ -15,10 +15,8 @@ const SHORT_TEXT: usize = 4096;
 const TABLE_BYTES: usize = size_of::<Entry>() + 9;
 
 pub struct Entry {
-    /// Unix time in milliseconds, or 0 for never.
-    pub(super) expires_at: u64,
-    /// Of a string: how it has been used, for eviction. Of a filter: see [`Entry::dump_stamp`].
-    pub(super) stamp: AtomicU32,
+    pub(super) expiry: Expiry,
+    pub(super) stamp: Stamp,
     /// Set when the entry is put into a stripe.
     pub(super) hash: ShortHash,
     /// Unless the name has an allocation of its own.
@@ -34,12 +32,7 @@ enum Body {
 
 struct Boxed {
     name: Name,
-    value: BoxedValue,
-}
-
-enum BoxedValue {
-    Text(Arc<Vec<u8>>),
-    Filter(StoredFilter),
+    value: OwnedValue,
 }
 
 /// Sixteen bytes, which is what keeps a small filter's box in the allocator's 112-byte class.
@@ -62,33 +55,55 @@ impl Name {
             None => Self::Heap(Box::new(name.into())),
         }
     }
+
+    fn heap_bytes(&self) -> usize {
+        match self {
+            Self::Inline(_) => 0,
+            Self::Heap(name) => size_of::<Box<[u8]>>() + allocated(name.len()),
+        }
+    }
 }
 
-#[derive(Clone, Copy)]
-pub enum Value<'a> {
-    Text(&'a [u8]),
-    Filter(&'a StoredFilter),
+impl Body {
+    #[inline]
+    fn is_short(name: &[u8], text: &[u8]) -> bool {
+        text.len() <= SHORT_TEXT && name.len() <= u8::MAX.into()
+    }
+
+    #[inline]
+    fn short(name: &[u8], text: &[u8]) -> Self {
+        Self::Short([name, text].concat().into())
+    }
+
+    fn of(name: &[u8], value: OwnedValue) -> Self {
+        match value {
+            OwnedValue::Text(text) if Self::is_short(name, &text) => Self::short(name, &text),
+            value => Self::Boxed(Box::new(Boxed { name: Name::new(name), value })),
+        }
+    }
 }
 
 impl Entry {
-    pub fn text(name: &[u8], text: &[u8], expires_at: u64) -> Self {
-        if text.len() > SHORT_TEXT || name.len() > u8::MAX.into() {
-            return Self::boxed(name, BoxedValue::Text(Arc::new(text.to_vec())), expires_at);
+    pub fn new(name: &[u8], value: impl Into<OwnedValue>, expiry: Expiry) -> Self {
+        Self::with_body(name, Body::of(name, value.into()), expiry)
+    }
+
+    pub fn text(name: &[u8], text: &[u8], expiry: Expiry) -> Self {
+        if Body::is_short(name, text) {
+            Self::with_body(name, Body::short(name, text), expiry)
+        } else {
+            Self::new(name, Text::from(text.to_vec()), expiry)
         }
-        Self::new(name, Body::Short([name, text].concat().into()), expires_at)
     }
 
-    pub fn filter(name: &[u8], filter: StoredFilter, expires_at: u64) -> Self {
-        Self::boxed(name, BoxedValue::Filter(filter), expires_at)
-    }
-
-    fn boxed(name: &[u8], value: BoxedValue, expires_at: u64) -> Self {
-        Self::new(name, Body::Boxed(Box::new(Boxed { name: Name::new(name), value })), expires_at)
-    }
-
-    fn new(name: &[u8], body: Body, expires_at: u64) -> Self {
-        let (stamp, hash) = Default::default();
-        Self { expires_at, stamp, hash, name_len: name.len() as u8, body }
+    fn with_body(name: &[u8], body: Body, expiry: Expiry) -> Self {
+        Self {
+            expiry,
+            stamp: Stamp::default(),
+            hash: ShortHash::default(),
+            name_len: name.len() as u8,
+            body,
+        }
     }
 
     #[inline]
@@ -106,30 +121,37 @@ impl Entry {
     pub fn value(&self) -> Value<'_> {
         match &self.body {
             Body::Short(bytes) => Value::Text(&bytes[self.name_len as usize..]),
-            Body::Boxed(boxed) => match &boxed.value {
-                BoxedValue::Text(text) => Value::Text(text),
-                BoxedValue::Filter(filter) => Value::Filter(filter),
-            },
+            Body::Boxed(boxed) => boxed.value.view(),
         }
+    }
+
+    /// `None` if it is of another type, or a short string.
+    #[inline]
+    pub(super) fn value_mut<T: Variant>(&mut self) -> Option<&mut T> {
+        match &mut self.body {
+            Body::Short(_) => None,
+            Body::Boxed(boxed) => T::within(&mut boxed.value),
+        }
+    }
+
+    #[inline]
+    pub fn retention(&self) -> Retention {
+        self.value().value_type().retention()
+    }
+
+    #[inline]
+    pub fn is_protected(&self) -> bool {
+        self.retention() == Retention::Protected
     }
 
     #[inline]
     pub fn as_filter(&self) -> Option<&StoredFilter> {
-        match self.value() {
-            Value::Filter(filter) => Some(filter),
-            Value::Text(_) => None,
-        }
+        StoredFilter::view_of(self.value())
     }
 
     #[inline]
     pub(super) fn as_filter_mut(&mut self) -> Option<&mut StoredFilter> {
-        match &mut self.body {
-            Body::Boxed(boxed) => match &mut boxed.value {
-                BoxedValue::Filter(filter) => Some(filter),
-                BoxedValue::Text(_) => None,
-            },
-            Body::Short(_) => None,
-        }
+        self.value_mut()
     }
 
     pub(super) fn current_filter_mut(&mut self) -> Result<&mut Filter, WriteError> {
@@ -137,50 +159,40 @@ impl Entry {
         Ok(stored.generation_mut(Generation::Current)?)
     }
 
-    /// Unix time in milliseconds, or 0 for never.
-    pub fn expires_at(&self) -> u64 {
-        self.expires_at
-    }
-
-    #[inline]
-    pub(super) fn has_expired(&self, now: u64) -> bool {
-        self.expires_at.wrapping_sub(1) < now
+    pub fn expiry(&self) -> Expiry {
+        self.expiry
     }
 
     /// When the clock next changes this entry.
     #[inline]
     pub(super) fn next_deadline(&self) -> u64 {
-        // Forgetting would move the arrays that a half-loaded window's chunks are meant for.
-        let whole = self.as_filter().filter(|stored| stored.loading().is_none());
-        let forgets_at = whole.and_then(|stored| stored.filter().next_forgetting());
-        forgets_at.unwrap_or(u64::MAX).min(if self.expires_at == 0 {
-            u64::MAX
-        } else {
-            self.expires_at
-        })
+        let of_key = self.expiry.unix_millis().unwrap_or(u64::MAX);
+        match &self.body {
+            Body::Short(_) => of_key,
+            Body::Boxed(boxed) => boxed.value.next_deadline().unwrap_or(u64::MAX).min(of_key),
+        }
     }
 
-    /// A string's copy under another name; a long one shares its bytes until either is changed.
-    pub(super) fn copy_of_text(&self, name: &[u8]) -> Option<Self> {
-        match &self.body {
-            Body::Short(bytes) => {
-                Some(Self::text(name, &bytes[self.name_len as usize..], self.expires_at))
-            }
-            Body::Boxed(boxed) => match &boxed.value {
-                BoxedValue::Text(text) => {
-                    Some(Self::boxed(name, BoxedValue::Text(Arc::clone(text)), self.expires_at))
-                }
-                BoxedValue::Filter(_) => None,
-            },
-        }
+    pub(super) fn copy(&self, name: &[u8]) -> Result<Self, WriteError> {
+        Ok(match &self.body {
+            Body::Short(bytes) => Self::text(name, &bytes[self.name_len as usize..], self.expiry),
+            Body::Boxed(boxed) => Self::new(name, boxed.value.copy()?, self.expiry),
+        })
     }
 
     pub(super) fn renamed(self, name: &[u8]) -> Self {
         match self.body {
+            Body::Short(bytes) => Self::text(name, &bytes[self.name_len as usize..], self.expiry),
+            Body::Boxed(boxed) => Self::new(name, boxed.value, self.expiry),
+        }
+    }
+
+    pub(super) fn image(&self) -> ValueImage {
+        match &self.body {
             Body::Short(bytes) => {
-                Self::text(name, &bytes[self.name_len as usize..], self.expires_at)
+                ValueImage::Text(TextImage::Copied(bytes[self.name_len as usize..].into()))
             }
-            Body::Boxed(boxed) => Self::boxed(name, boxed.value, self.expires_at),
+            Body::Boxed(boxed) => boxed.value.image(),
         }
     }
 
@@ -194,32 +206,14 @@ impl Entry {
 
     /// Overwrites a string from `offset` on, padding it with zeros. `None` if there is no memory.
     pub(super) fn splice(&mut self, offset: usize, part: &[u8]) -> Option<()> {
-        let overwrite = |text: &mut Vec<u8>| {
-            let end = offset.checked_add(part.len())?;
-            if end > text.capacity() {
-                // An eighth to spare makes appending linear without hiding much from `maxmemory`.
-                text.try_reserve_exact(end.checked_add(text.len() / 8)? - text.len()).ok()?;
-            }
-            text.resize(end.max(text.len()), 0);
-            text[offset..end].copy_from_slice(part);
-            Some(())
+        let Body::Short(bytes) = &self.body else {
+            return self.value_mut::<Text>()?.splice(offset, part);
         };
-        match &mut self.body {
-            Body::Short(bytes) => {
-                let (name, text) = bytes.split_at(self.name_len as usize);
-                let mut text = text.to_vec();
-                overwrite(&mut text)?;
-                self.body = match text.len() {
-                    ..=SHORT_TEXT => Self::text(name, &text, 0).body,
-                    _ => Self::boxed(name, BoxedValue::Text(Arc::new(text)), 0).body,
-                };
-                Some(())
-            }
-            Body::Boxed(boxed) => match &mut boxed.value {
-                BoxedValue::Text(text) => overwrite(Arc::make_mut(text)),
-                BoxedValue::Filter(_) => None,
-            },
-        }
+        let (name, text) = bytes.split_at(self.name_len as usize);
+        let mut text = Text::from(text.to_vec());
+        text.splice(offset, part)?;
+        self.body = Body::of(name, text.into());
+        Some(())
     }
 
     /// About what an entry takes whose name and value are this long.
@@ -229,25 +223,15 @@ impl Entry {
 
     /// The memory that this entry takes, as the allocator rounds it.
     pub fn bytes(&self) -> usize {
-        // Larger allocations are touched page by page, so their rounding is never resident.
-        let rounded =
-            |bytes: usize| if bytes <= 64 << 10 { mimalloc::good_size(bytes) } else { bytes };
-        TABLE_BYTES
-            + match &self.body {
-                Body::Short(bytes) => rounded(bytes.len()),
-                Body::Boxed(boxed) => {
-                    let name = if let Name::Heap(name) = &boxed.name {
-                        16 + rounded(name.len())
-                    } else {
-                        0
-                    };
-                    let value = match &boxed.value {
-                        BoxedValue::Text(text) => 48 + rounded(text.capacity()),
-                        BoxedValue::Filter(filter) => rounded(filter.bytes()),
-                    };
-                    size_of::<Boxed>() + name + value
-                }
+        match &self.body {
+            Body::Short(bytes) => TABLE_BYTES + allocated(bytes.len()),
+            Body::Boxed(boxed) => {
+                TABLE_BYTES
+                    + size_of::<Boxed>()
+                    + boxed.name.heap_bytes()
+                    + boxed.value.heap_bytes()
             }
+        }
     }
 
     #[inline]
@@ -255,18 +239,20 @@ impl Entry {
         let mut usage = Usage::default();
         let bytes = self.bytes();
         usage.set(Counter::Keys, 1);
-        usage.set(Counter::Expiring, usize::from(self.expires_at != 0));
+        usage.set(Counter::Expiring, self.expiry.is_set().into());
         usage.set(Counter::Bytes, bytes);
-        match self.value() {
-            Value::Text(_) => {
-                usage.set(Counter::ExpiringTextBytes, if self.expires_at == 0 { 0 } else { bytes })
+        match self.retention() {
+            Retention::Cache if self.expiry.is_set() => {
+                usage.set(Counter::ExpiringCacheBytes, bytes)
             }
-            Value::Filter(filter) => {
-                usage.set(Counter::Filters, 1);
-                usage.set(Counter::FilterBytes, bytes);
-                usage.set(Counter::ReadyFilters, filter.is_ready().into());
-                usage.set(Counter::RebuildingFilters, filter.rebuild().is_some().into());
+            Retention::Cache => {}
+            Retention::Protected => {
+                usage.set(Counter::Protected, 1);
+                usage.set(Counter::ProtectedBytes, bytes);
             }
+        }
+        if let Body::Boxed(boxed) = &self.body {
+            boxed.value.count(bytes, &mut usage);
         }
         usage
     }

@@ -1,4 +1,4 @@
-//! Chooses strings to evict, and evicts them. Filters are never evicted.
+//! Chooses cache entries to evict, and evicts them. Protected values are never evicted.
 
 use std::cmp::Reverse;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 
 use super::change::{Change, KeyChange};
 use super::entry::Entry;
+use super::stamp::Stamp;
 use super::stripe::Stripe;
 use super::txn::{Access, Guard, Txn};
 use super::usage::Counter;
@@ -15,7 +16,7 @@ use super::{Key, STRIPES};
 use crate::config::EvictionPolicy::{self, *};
 use crate::filter::prefetch;
 
-/// For each victim at least this many strings are compared, taken in runs from random stripes.
+/// For each victim at least this many keys are compared, taken in runs from random stripes.
 const SAMPLES: usize = 16;
 /// Where few entries may be evicted, the search ends after this many if it has found any.
 const MOST_WALKED: usize = 512;
@@ -25,8 +26,6 @@ const KEYS_PER_VICTIM: usize = 8192;
 const MOST_VICTIMS: usize = 8;
 /// Evicting ahead of need stops once this share of the budget is free.
 const HEADROOM_DIVISOR: usize = 1024;
-/// A new string's use count, so that it has a chance to be read before it is evicted.
-const FIRST_USES: u32 = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Budget {
@@ -34,46 +33,23 @@ pub struct Budget {
     pub policy: EvictionPolicy,
 }
 
-/// A string's stamp is the time of its last use or, under the LFU policies, the minute of its last
-/// use above a logarithmic count of uses, which drops by one for each idle minute.
 impl Budget {
     pub(super) fn counts_uses(self) -> bool {
         matches!(self.policy, AllKeysLfu | VolatileLfu)
     }
 
-    fn minute(now: u64) -> u32 {
-        (now / 60_000) as u32 & 0xff_ffff
-    }
-
-    fn tick(now: u64) -> u32 {
-        (now / 2) as u32
-    }
-
-    fn uses(stamp: u32, now: u64) -> u32 {
-        (stamp & 0xff).saturating_sub(Self::minute(now).wrapping_sub(stamp >> 8) & 0xff_ffff)
-    }
-
     #[inline]
-    pub(super) fn first_use(self, now: u64) -> u32 {
-        if self.counts_uses() { Self::minute(now) << 8 | FIRST_USES } else { Self::tick(now) }
+    pub(super) fn first_use(self, now: u64) -> Stamp {
+        if self.counts_uses() { Stamp::first_counted_at(now) } else { Stamp::last_used_at(now) }
     }
 
     #[inline]
     pub(super) fn note_use(self, entry: &Entry, now: u64) {
-        let old = entry.stamp.load(Relaxed);
-        let new = match self.policy {
-            AllKeysLru | VolatileLru => Self::tick(now),
-            AllKeysLfu | VolatileLfu => {
-                let uses = Self::uses(old, now);
-                let rises =
-                    uses < 255 && fastrand::u32(..=uses.saturating_sub(FIRST_USES) * 10) == 0;
-                Self::minute(now) << 8 | (uses + u32::from(rises))
-            }
-            _ => old,
-        };
-        // A hot string is read on every core, so its line is written only when it must be.
-        if new != old {
-            entry.stamp.store(new, Relaxed);
+        match self.policy {
+            _ if entry.is_protected() => {}
+            AllKeysLru | VolatileLru => entry.stamp.set_last_use(now),
+            AllKeysLfu | VolatileLfu => entry.stamp.count_use(now),
+            NoEviction | AllKeysRandom | VolatileRandom | VolatileTtl => {}
         }
     }
 
@@ -83,18 +59,14 @@ impl Budget {
 
     /// How good a victim the entry is, if it may be evicted at all.
     pub(super) fn score(self, entry: &Entry, now: u64) -> Option<u64> {
-        if self.only_expiring() && entry.expires_at == 0 || entry.as_filter().is_some() {
+        if self.only_expiring() && !entry.expiry.is_set() || entry.is_protected() {
             return None;
         }
-        let stamp = entry.stamp.load(Relaxed);
         Some(match self.policy {
-            _ if entry.has_expired(now) => u64::MAX,
-            // Another thread's clock may be a little ahead of ours.
-            AllKeysLru | VolatileLru => {
-                Self::tick(now).wrapping_add(1 << 16).wrapping_sub(stamp).into()
-            }
-            AllKeysLfu | VolatileLfu => (255 - Self::uses(stamp, now)).into(),
-            VolatileTtl => u64::MAX - entry.expires_at,
+            _ if entry.expiry.has_passed(now) => u64::MAX,
+            AllKeysLru | VolatileLru => entry.stamp.idleness(now).into(),
+            AllKeysLfu | VolatileLfu => (Stamp::MOST_USES - entry.stamp.uses(now)).into(),
+            VolatileTtl => u64::MAX - entry.expiry.unix_millis()?,
             NoEviction | AllKeysRandom | VolatileRandom => 0,
         })
     }
@@ -133,7 +105,7 @@ impl Search<'_> {
 }
 
 impl Txn<'_> {
-    /// Evicts a few strings. It never waits for a stripe, whose holder may be waiting for ours.
+    /// Evicts a few keys. It never waits for a stripe, whose holder may be waiting for ours.
     pub(super) fn evict_some(&mut self, spared: &[Key]) -> Evicted {
         let keys = self.keyspace.totals.get(Counter::Keys);
         let mut search = Search {
@@ -181,7 +153,7 @@ impl Txn<'_> {
 
     fn choose_victims(&self, search: &mut Search) {
         // A command's own stripes hold what it is working on, so they are a last resort, unless
-        // they are so many that the others alone would give up even their hottest strings.
+        // they are so many that the others alone would give up even their hottest keys.
         let holds_many = self.held.len() > STRIPES / 4;
         // An odd step visits every stripe once, in a different order each time.
         let first = fastrand::usize(..STRIPES);
@@ -210,8 +182,8 @@ impl Txn<'_> {
     fn sample(&self, stripe: &Stripe, search: &mut Search) {
         for (db, table) in stripe.tables() {
             let of = |counter| table.usage.get(counter);
-            if of(Counter::Keys) == of(Counter::Filters)
-                || self.budget.only_expiring() && of(Counter::ExpiringTextBytes) == 0
+            if of(Counter::Keys) == of(Counter::Protected)
+                || self.budget.only_expiring() && of(Counter::ExpiringCacheBytes) == 0
             {
                 continue;
             }

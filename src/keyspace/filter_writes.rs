@@ -7,7 +7,7 @@ use super::change::{Change, FilterChange, Generation, KeyChange};
 use super::entry::Entry;
 use super::stored_filter::StoredFilter;
 use super::txn::Txn;
-use super::{Key, WriteError};
+use super::{Expiry, Key, WriteError};
 use crate::filter::{
     AddOptions, Added, BATCH, Blueprint, Digest, Edit, Filter, FilterError, is_all_zero, positions,
 };
@@ -37,7 +37,7 @@ impl Txn<'_> {
         )?;
         let filter = blueprint.build()?;
         Change::Key(key, KeyChange::CreateFilter { header: &filter.header() }).encode(self.changes);
-        self.put(key, Entry::filter(key.name, StoredFilter::new(filter), 0));
+        self.put(key, Entry::new(key.name, StoredFilter::new(filter), Expiry::NEVER));
         Ok(())
     }
 
@@ -61,7 +61,7 @@ impl Txn<'_> {
             Change::Key(key, KeyChange::Filter(FilterChange::Chunk { offset, bytes }))
                 .encode(self.changes);
         });
-        self.put(key, Entry::filter(key.name, StoredFilter::new(filter), 0));
+        self.put(key, Entry::new(key.name, StoredFilter::new(filter), Expiry::NEVER));
         Ok(())
     }
 

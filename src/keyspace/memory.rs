@@ -14,6 +14,15 @@ use crate::filter::FilterError;
 /// Larger allocations are promised their memory first, so that two cannot both take the last of it.
 const RESERVED_BYTES: usize = 64 << 10;
 
+/// Drops what would take a worker too long.
+pub(super) fn free_in_background(garbage: impl Send + 'static) {
+    // If the thread cannot start, its closure is dropped here, which frees the garbage too.
+    let _ = std::thread::Builder::new().name("free".into()).spawn(move || {
+        drop(garbage);
+        mimalloc::collect(true);
+    });
+}
+
 impl Keyspace {
     /// The memory that the data takes.
     #[inline]
@@ -24,12 +33,12 @@ impl Keyspace {
     fn evictable_bytes(&self, budget: Budget) -> usize {
         match budget.policy {
             NoEviction => 0,
-            _ if budget.only_expiring() => self.totals.get(Counter::ExpiringTextBytes),
-            _ => self.used_bytes().saturating_sub(self.totals.get(Counter::FilterBytes)),
+            _ if budget.only_expiring() => self.totals.get(Counter::ExpiringCacheBytes),
+            _ => self.used_bytes().saturating_sub(self.totals.get(Counter::ProtectedBytes)),
         }
     }
 
-    /// Evicts some strings if the data is over budget, as it is when the budget has been lowered.
+    /// Evicts some keys if the data is over budget, as it is when the budget has been lowered.
     pub fn evict_excess(&self) {
         let mut scratch = Vec::new();
         let mut txn = self.txn(Authority::Primary, &mut scratch);
@@ -53,7 +62,7 @@ impl Txn<'_> {
             .saturating_sub(self.budget.max_bytes)
     }
 
-    /// Call it before allocating `bytes` for a client. It evicts strings other than `spared` if the
+    /// Call it before allocating `bytes` for a client. It evicts keys other than `spared` if the
     /// policy allows and that can make enough room; otherwise it fails and evicts nothing.
     #[inline]
     pub fn make_room(&mut self, bytes: usize, spared: &[Key]) -> Result<(), WriteError> {
@@ -94,7 +103,7 @@ impl Txn<'_> {
                 match self.evict_some(spared) {
                     Evicted::Some => {}
                     Evicted::Nothing => return false,
-                    // The strings are there, and will go as soon as their readers have. Refusing
+                    // The victims are there, and will go as soon as their readers have. Refusing
                     // instead would cost a growing filter its readiness.
                     Evicted::NotNow => break,
                 }

@@ -1,4 +1,4 @@
-//! The data: sixteen databases of strings and filters, spread over lock stripes.
+//! The data: sixteen databases of keys and their values, spread over lock stripes.
 //!
 //! Every write goes through a [`Txn`], which holds the stripes it needs, makes each [`KeyChange`]
 //! and appends them to the [`Journal`] as one record before it lets go.
@@ -8,18 +8,21 @@ mod change;
 mod dumps;
 mod entry;
 mod eviction;
+mod expiry;
 mod filter_writes;
 mod index;
 pub mod journal;
 mod memory;
 mod prefetch;
 mod snapshot;
+mod stamp;
 mod stored_filter;
 mod stripe;
 mod table;
 mod txn;
 mod upkeep;
 mod usage;
+mod value;
 
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize, Ordering::Relaxed};
@@ -28,13 +31,15 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use parking_lot::RwLock;
 
 pub use change::{FilterChange, Generation, KeyChange};
-pub use entry::{Entry, Value};
+pub use entry::Entry;
 pub use eviction::Budget;
+pub use expiry::Expiry;
 pub use journal::Journal;
-pub use snapshot::{Saved, SavedValue};
+pub use snapshot::Saved;
 pub use stored_filter::{FilterImage, Rebuild, StoredFilter};
 pub use txn::{Access, Authority, SHORT_WAIT, Txn};
 pub use usage::Counter;
+pub use value::{OwnedValue, Retention, Text, Value, ValueImage, ValueType, WrongType};
 
 use crate::config::EvictionPolicy;
 use crate::filter::FilterError;

@@ -6,9 +6,11 @@
 use std::time::Duration;
 
 use hashbrown::HashTable;
+use smallvec::SmallVec;
 
-use super::entry::{Entry, Value};
-use super::stored_filter::FilterImage;
+use super::entry::Entry;
+use super::expiry::Expiry;
+use super::value::ValueImage;
 use super::{Key, Keyspace, STRIPES, hash_name};
 
 const PREFETCHED_ENTRIES: usize = 16;
@@ -16,25 +18,15 @@ const PREFETCHED_ENTRIES: usize = 16;
 /// A key as it was at the cut.
 pub struct Saved {
     pub db: u8,
-    pub value: SavedValue,
-}
-
-pub enum SavedValue {
-    Text(Entry),
-    Filter { name: Box<[u8]>, expires_at: u64, image: Box<FilterImage> },
+    pub name: SmallVec<[u8; 40]>,
+    pub expiry: Expiry,
+    pub image: ValueImage,
 }
 
 impl Saved {
-    fn of(db: u8, entry: &Entry) -> Option<Self> {
-        let value = match entry.value() {
-            Value::Text(_) => SavedValue::Text(entry.copy_of_text(entry.name())?),
-            Value::Filter(filter) => SavedValue::Filter {
-                name: entry.name().into(),
-                expires_at: entry.expires_at,
-                image: Box::new(filter.image()),
-            },
-        };
-        Some(Self { db, value })
+    fn of(db: u8, entry: &Entry) -> Self {
+        let name = SmallVec::from_slice(entry.name());
+        Self { db, name, expiry: entry.expiry, image: entry.image() }
     }
 }
 
@@ -54,7 +46,7 @@ impl Unsaved {
         if !self.has_changed(key) {
             self.changed
                 .insert_unique(key.hash, (key.db, key.name.into()), |(_, name)| hash_name(name));
-            self.old.extend(entry.and_then(|entry| Saved::of(key.db, entry)));
+            self.old.extend(entry.map(|entry| Saved::of(key.db, entry)));
         }
     }
 }
@@ -109,7 +101,7 @@ impl Iterator for Snapshot<'_> {
         for (db, entry) in stripe.entries() {
             ahead.next().into_iter().for_each(|(_, later)| later.prefetch_body());
             if unsaved.changed.is_empty() || !unsaved.has_changed(Key::new(db, entry.name())) {
-                saved.extend(Saved::of(db, entry));
+                saved.push(Saved::of(db, entry));
             }
         }
         Some(saved)

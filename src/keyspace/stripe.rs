@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::Key;
 use super::entry::Entry;
+use super::expiry::Expiry;
 use super::snapshot::Unsaved;
 use super::table::Table;
 use super::usage::{Counter, Totals, Usage};
@@ -131,14 +132,14 @@ impl Stripe {
         &mut self,
         key: Key,
         text: &[u8],
-        expires_at: u64,
+        expiry: Expiry,
         note_use: impl FnOnce(&Entry),
     ) -> bool {
         let Some(entry) = self.get_mut(key) else { return false };
-        if (entry.expires_at == 0) != (expires_at == 0) || !entry.overwrite(text) {
+        if entry.expiry.is_set() != expiry.is_set() || !entry.overwrite(text) {
             return false;
         }
-        entry.expires_at = expires_at;
+        entry.expiry = expiry;
         note_use(entry);
         self.next_deadline = entry.next_deadline().min(self.next_deadline);
         self.touch(key);

@@ -138,7 +138,7 @@ fn a_table_holds_what_a_map_would_as_it_grows_churns_and_shrinks() {
             if rng.u8(..100) >= percent_of_adds {
                 assert_eq!(table.remove(key).is_some(), model.remove(&name));
             } else if model.insert(name) {
-                let mut entry = Entry::text(&name, b"", 0);
+                let mut entry = Entry::text(&name, b"", super::Expiry::NEVER);
                 entry.hash = key.short_hash();
                 table.push(entry);
             }

@@ -7,9 +7,10 @@ use std::time::Duration;
 use parking_lot::{RwLockReadGuard, RwLockWriteGuard};
 use smallvec::SmallVec;
 
-use super::entry::{Entry, Value};
+use super::entry::Entry;
 use super::eviction::Budget;
 use super::stripe::Stripe;
+use super::value::{Value, Variant, WrongType};
 use super::{Key, Keyspace, STRIPES, off_worker, unix_millis};
 
 /// A longer wait for a lock hands the thread's other connections to another thread.
@@ -26,8 +27,8 @@ pub enum Access {
 pub enum Authority {
     /// Ours.
     Primary,
-    /// A client of a replica: our clock hides expired strings, but only the primary may decide
-    /// that a filter has expired or forgotten, since that makes it answer "absent".
+    /// A client of a replica: our clock hides expired cache entries. Only the primary may decide
+    /// that a protected value has expired or forgotten, since that makes it answer "absent".
     Replica,
     /// Someone else's: nothing expires and nothing is refused for memory.
     Replay,
@@ -220,8 +221,8 @@ impl<'a> Txn<'a> {
 
     #[inline]
     pub(super) fn can_see(&self, entry: &Entry) -> bool {
-        !entry.has_expired(self.now)
-            || self.authority == Authority::Replica && entry.as_filter().is_some()
+        !entry.expiry.has_passed(self.now)
+            || self.authority == Authority::Replica && entry.is_protected()
     }
 
     /// The time to give a filter's checks.
@@ -236,15 +237,18 @@ impl<'a> Txn<'a> {
         self.stripe(key).get(key).filter(|entry| self.can_see(entry))
     }
 
-    /// The value, which counts as used when strings are evicted.
+    /// The value, which counts as used when keys are evicted.
     #[inline]
     pub fn read(&self, key: Key) -> Option<Value<'_>> {
         let entry = self.get(key)?;
-        let value = entry.value();
-        if let Value::Text(_) = value {
-            self.budget.note_use(entry, self.now);
-        }
-        Some(value)
+        self.budget.note_use(entry, self.now);
+        Some(entry.value())
+    }
+
+    /// As [`read`](Self::read), for a command that works on one type.
+    #[inline]
+    pub fn read_as<T: Variant>(&self, key: Key) -> Result<Option<&T::View>, WrongType> {
+        self.read(key).map(|value| T::view_of(value).ok_or(WrongType)).transpose()
     }
 
     /// Sets `changed` when the key is next written.

@@ -9,7 +9,11 @@ pub enum Counter {
     Keys,
     Expiring,
     Bytes,
-    ExpiringTextBytes,
+    /// Of the cache entries that have an expiry.
+    ExpiringCacheBytes,
+    /// The keys that are never evicted.
+    Protected,
+    ProtectedBytes,
     Filters,
     FilterBytes,
     ReadyFilters,
@@ -22,7 +26,7 @@ const PER_DATABASE: usize = Counter::Bytes as usize;
 
 /// An amount of each counter, or a difference of amounts, which wraps.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Usage([usize; COUNTERS]);
+pub struct Usage([usize; COUNTERS]);
 
 impl Usage {
     #[inline]

@@ -52,11 +52,6 @@ pub fn import(settings: &Settings, keyspace: &Keyspace) -> Result<bool> {
     vet(&file, &path, settings)?;
     let contents = rdb::read_file(&file, Some(keyspace))
         .with_context(|| format!("cannot load {}", path.display()))?;
-    log::info!(
-        "imported {} filters and {} strings from {}",
-        contents.filters,
-        contents.strings,
-        path.display()
-    );
+    log::info!("imported {} from {}", contents.keys, path.display());
     Ok(true)
 }

@@ -108,10 +108,6 @@ fn adopt(link: &Link, file: &File) -> Result<u8> {
     };
     node.change_phase(Phase::Loading, Phase::Serving);
     let contents = adopted?;
-    log::info!(
-        "loaded {} filters and {} strings from the primary",
-        contents.filters,
-        contents.strings
-    );
+    log::info!("loaded {} from the primary", contents.keys);
     Ok(contents.stream_db)
 }

@@ -5,12 +5,11 @@ use std::io::{self, BufRead, BufReader, Read, Seek, Write};
 
 use super::input::Input;
 use super::output::{Output, PIECE_BYTES};
-use super::value::{read_filter, write_filter};
-use super::{
-    MODULE, ModuleType, NEWEST_VERSION, RdbError, Result, STRING, WRITTEN_VERSION, crc64_digest,
-    foreign,
+use super::value::{Encoding, type_byte, write_value};
+use super::{NEWEST_VERSION, RdbError, Result, WRITTEN_VERSION, crc64_digest};
+use crate::keyspace::{
+    DATABASES, Entry, Expiry, Keyspace, OwnedValue, Saved, ValueImage, ValueType,
 };
-use crate::keyspace::{DATABASES, Entry, Keyspace, Saved, SavedValue, Value};
 
 const SLOT_SIZES: u8 = 0xf4;
 const FUNCTION: u8 = 0xf5;
@@ -50,10 +49,26 @@ pub struct Origin {
 pub struct Contents {
     pub origin: Origin,
     pub stream_db: u8,
-    pub strings: u64,
-    pub filters: u64,
+    pub keys: KeyCounts,
     /// What was left out, by type.
     pub unsupported: BTreeMap<String, u64>,
+}
+
+/// How many keys there are of each type.
+#[derive(Debug, Default)]
+pub struct KeyCounts(BTreeMap<ValueType, u64>);
+
+/// Such as "2 filters and 10 strings".
+impl std::fmt::Display for KeyCounts {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let counts: Vec<_> =
+            self.0.iter().map(|(of_type, count)| format!("{count} {}", of_type.plural())).collect();
+        match &counts[..] {
+            [] => write!(formatter, "no keys"),
+            [only] => write!(formatter, "{only}"),
+            [others @ .., last] => write!(formatter, "{} and {last}", others.join(", ")),
+        }
+    }
 }
 
 pub fn write_file(
@@ -74,25 +89,20 @@ pub fn write_file(
         write_note(&mut out, SEED_NOTE, seed)?;
     }
     let mut selected = None;
-    for Saved { db, value } in stripes.flatten() {
+    for Saved { db, name, expiry, image } in stripes.flatten() {
         if selected.replace(db) != Some(db) {
             out.buffer.extend([SELECT, db]);
         }
-        match value {
-            SavedValue::Text(entry) => {
-                write_key(&mut out, STRING, entry.name(), entry.expires_at())?;
-                if let Value::Text(text) = entry.value() {
-                    out.string(text)?;
-                }
-            }
-            SavedValue::Filter { name, expires_at, image } => {
-                if image.ready {
-                    write_note(&mut out, READY_NOTE, 1)?;
-                }
-                write_key(&mut out, MODULE, &name, expires_at)?;
-                write_filter(&mut out, *image)?;
-            }
+        if matches!(&image, ValueImage::Filter(filter) if filter.ready) {
+            write_note(&mut out, READY_NOTE, 1)?;
         }
+        if let Some(unix_millis) = expiry.unix_millis() {
+            out.buffer.push(EXPIRY_MILLIS);
+            out.buffer.extend(unix_millis.to_le_bytes());
+        }
+        out.buffer.push(type_byte(&image));
+        out.string(&name)?;
+        write_value(&mut out, image)?;
     }
     out.buffer.push(END);
     out.drain_from(0)?;
@@ -103,15 +113,6 @@ fn write_note(out: &mut Output, name: &[u8], number: u64) -> io::Result<()> {
     out.buffer.push(NOTE);
     out.string(name)?;
     out.string(number.to_string().as_bytes())
-}
-
-fn write_key(out: &mut Output, value_type: u8, name: &[u8], expires_at: u64) -> io::Result<()> {
-    if expires_at != 0 {
-        out.buffer.push(EXPIRY_MILLIS);
-        out.buffer.extend(expires_at.to_le_bytes());
-    }
-    out.buffer.push(value_type);
-    out.string(name)
 }
 
 /// Rewinds the file and reads its header. Returns the length of its records and of its checksum.
@@ -149,7 +150,7 @@ pub fn verify_checksum(file: impl Read + Seek) -> Result<()> {
     }
 }
 
-/// Loads the strings and filters into `keyspace` or, without one, only counts them.
+/// Loads the keys into `keyspace` or, without one, only counts them.
 pub fn read_file(file: impl Read + Seek, keyspace: Option<&Keyspace>) -> Result<Contents> {
     let (file, records_len, _) = open(file)?;
     let mut input = Input::new(file, records_len);
@@ -166,10 +167,9 @@ pub fn read_file(file: impl Read + Seek, keyspace: Option<&Keyspace>) -> Result<
             }
             END => return Err(RdbError::Malformed("it goes on after its end")),
             SELECT => next.db = input.length()?,
-            // Redis takes a time of 0 or less to be long past, and we take 0 for never.
-            EXPIRY_MILLIS => next.expires_at = i64::from_le_bytes(input.bytes()?).max(1) as u64,
+            EXPIRY_MILLIS => next.expiry = Expiry::at(i64::from_le_bytes(input.bytes()?)),
             EXPIRY_SECONDS => {
-                next.expires_at = i32::from_le_bytes(input.bytes()?).max(1) as u64 * 1000
+                next.expiry = Expiry::at(i64::from(i32::from_le_bytes(input.bytes()?)) * 1000)
             }
             NOTE => {
                 input.string(&mut next.name)?;
@@ -195,23 +195,31 @@ pub fn read_file(file: impl Read + Seek, keyspace: Option<&Keyspace>) -> Result<
                 input.skip_string()?;
                 *contents.unsupported.entry("function library".into()).or_default() += 1;
             }
-            value_type => {
+            type_byte => {
                 input.string(&mut next.name)?;
-                let is_wanted = keyspace.is_some() && next.db < DATABASES.into();
-                let into = is_wanted.then_some(&mut entries);
-                let outcome = read_value(&mut input, value_type, &next, &mut text, into)?;
+                let count = match Encoding::identify(&mut input, type_byte)? {
+                    Err(foreign) => {
+                        contents.unsupported.entry(foreign.skip(&mut input)?).or_default()
+                    }
+                    Ok(encoding) if next.db >= DATABASES.into() => {
+                        encoding.skip(&mut input)?;
+                        contents.unsupported.entry("key in a database past 15".into()).or_default()
+                    }
+                    Ok(encoding) => {
+                        if keyspace.is_some() {
+                            let entry = read_entry(&mut input, encoding, &next, &mut text)?;
+                            entries.push((next.db as u8, entry));
+                        } else {
+                            encoding.skip(&mut input)?;
+                        }
+                        contents.keys.0.entry(encoding.value_type()).or_default()
+                    }
+                };
+                *count += 1;
                 if entries.len() == LOADED_TOGETHER {
                     load(&mut entries);
                 }
-                *match outcome {
-                    Found::Other(name) => contents.unsupported.entry(name).or_default(),
-                    _ if next.db >= DATABASES.into() => {
-                        contents.unsupported.entry("key in a database past 15".into()).or_default()
-                    }
-                    Found::String => &mut contents.strings,
-                    Found::Filter => &mut contents.filters,
-                } += 1;
-                next.expires_at = 0;
+                next.expiry = Expiry::NEVER;
                 next.ready = false;
             }
         }
@@ -222,45 +230,24 @@ pub fn read_file(file: impl Read + Seek, keyspace: Option<&Keyspace>) -> Result<
 struct NextKey {
     db: u64,
     name: Vec<u8>,
-    expires_at: u64,
+    expiry: Expiry,
     ready: bool,
 }
 
-enum Found {
-    String,
-    Filter,
-    Other(String),
-}
-
-fn read_value(
+fn read_entry(
     input: &mut Input<impl BufRead>,
-    value_type: u8,
+    encoding: Encoding,
     key: &NextKey,
-    text: &mut Vec<u8>,
-    into: Option<&mut Vec<(u8, Entry)>>,
-) -> Result<Found> {
-    match (value_type, into) {
-        (STRING, None) => input.skip_string().map(|_| Found::String),
-        (STRING, Some(entries)) => {
-            input.string(text)?;
-            entries.push((key.db as u8, Entry::text(&key.name, text, key.expires_at)));
-            Ok(Found::String)
-        }
-        (MODULE, into) => {
-            let module = ModuleType::from_id(input.length()?);
-            match into.filter(|_| module.is_filter()) {
-                Some(entries) => {
-                    let stored = read_filter(input, module)?.with_readiness(key.ready);
-                    entries.push((key.db as u8, Entry::filter(&key.name, stored, key.expires_at)));
-                }
-                None => drop(input.skip_fields()?),
-            }
-            Ok(if module.is_filter() {
-                Found::Filter
-            } else {
-                Found::Other(String::from_utf8_lossy(&module.name).into())
-            })
-        }
-        _ => Ok(Found::Other(foreign::skip(input, value_type)?.into())),
+    scratch: &mut Vec<u8>,
+) -> Result<Entry> {
+    // Most keys are short strings, and this way each takes one allocation.
+    if let Encoding::Text = encoding {
+        input.string(scratch)?;
+        return Ok(Entry::text(&key.name, scratch, key.expiry));
     }
+    let value = match encoding.read(input)? {
+        OwnedValue::Filter(stored) => stored.with_readiness(key.ready).into(),
+        value => value,
+    };
+    Ok(Entry::new(&key.name, value, key.expiry))
 }

@@ -4,6 +4,7 @@
 //! Redis can load it. Any other filter is of our module type, which Redis refuses by name.
 
 mod file;
+mod filter;
 mod foreign;
 mod input;
 mod output;
@@ -11,7 +12,7 @@ mod payload;
 mod value;
 
 pub use file::{Contents, Origin, read_file, verify_checksum, write_file};
-pub use payload::{Payload, Restored, dump};
+pub use payload::{Payload, dump};
 
 use crate::filter::FilterError;
 
@@ -56,7 +57,7 @@ impl ModuleType {
                 index += 1;
             }
             id = id << 6 | index as u64;
-            at = at + 1;
+            at += 1;
         }
         id << 10 | self.version
     }
