@@ -2,7 +2,7 @@
 
 mod background;
 mod buffers;
-mod connection;
+pub mod connection;
 mod http;
 mod listen;
 mod socket;
@@ -24,6 +24,7 @@ const RESERVED_DESCRIPTORS: u64 = 128;
 
 /// Serves until a signal or `SHUTDOWN`.
 pub fn run(mut settings: Settings, config_file: Option<PathBuf>) -> Result<()> {
+    end_process_on_panic();
     fit_clients_to_descriptors(&mut settings);
     // Each client that waits long for a lock takes a thread, and the workers must not run out.
     let runtime = tokio::runtime::Builder::new_multi_thread()
@@ -33,6 +34,18 @@ pub fn run(mut settings: Settings, config_file: Option<PathBuf>) -> Result<()> {
     let outcome = runtime.block_on(serve(settings, config_file));
     runtime.shutdown_background();
     outcome
+}
+
+/// A panic may leave half a transaction in memory, or take a thread that others rely on. The log
+/// has only whole transactions, so the safe way on is to start again from it. The hook runs before
+/// unwinding would commit or unlock anything. Lua's errors are no panics, and do not come here.
+fn end_process_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        log::error!("stopping at once because of a bug; start the server again: {panic}");
+        std::process::abort();
+    }));
 }
 
 fn fit_clients_to_descriptors(settings: &mut Settings) {
