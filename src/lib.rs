@@ -61,4 +61,7 @@ pub mod internals {
     pub mod resp {
         pub use crate::resp::*;
     }
+    pub mod server {
+        pub use crate::server::*;
+    }
 }

@@ -1,6 +1,5 @@
 //! Loading, serving and stopping, and waiting for running commands in between.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::*};
 use std::time::Duration;
 
@@ -96,8 +95,7 @@ impl Node {
         if !self.role.is_replica() {
             self.keyspace.expire_due(Duration::MAX);
         }
-        let storage = Arc::clone(&self.storage);
-        std::thread::Builder::new().name("log".into()).spawn(move || storage.tend_log())?;
+        self.storage.start_log_thread()?;
         self.change_phase(Phase::Loading, Phase::Serving);
         Ok(())
     }

@@ -67,6 +67,25 @@ impl Directory {
         Some(format!("{}-{}", file.ino(), born.unwrap_or_default().as_nanos()))
     }
 
+    /// Differs each time that the directory's volume is mounted. Linux tells it from 6.8 on.
+    pub fn mount(&self) -> Option<u64> {
+        cfg_select! {
+            target_os = "linux" => {
+                use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
+                // The plain `MNT_ID` is used again by the next mount.
+                const MNT_ID_UNIQUE: StatxFlags = StatxFlags::from_bits_retain(0x4000);
+                let status = statx(CWD, &self.path, AtFlags::empty(), MNT_ID_UNIQUE).ok()?;
+                (status.stx_mask & MNT_ID_UNIQUE.bits() != 0).then_some(status.stx_mnt_id)
+            }
+            _ => { None }
+        }
+    }
+
+    pub fn free_bytes(&self) -> u64 {
+        rustix::fs::statvfs(&self.path)
+            .map_or(0, |volume| volume.f_bavail.saturating_mul(volume.f_frsize))
+    }
+
     /// The numbers of the log's segments, in order.
     pub fn segments(&self) -> io::Result<Vec<u64>> {
         let mut numbers = Vec::new();

@@ -10,8 +10,10 @@ use super::directory::{ARRIVED, Directory, SNAPSHOT, STATE, segment_name};
 use super::log::reader::{Ending, replay};
 use super::log::segment::{BadHeader, HEADER_LEN, Header};
 use super::rdb::{self, Contents, Origin};
-use super::state::{Durability, State};
+use super::state::{Durability, State, Trust};
 use crate::keyspace::Keyspace;
+
+const END_LOST: &str = "the end of the log was lost";
 
 /// What a data directory held.
 #[derive(Debug, Default)]
@@ -88,18 +90,23 @@ pub fn recover(
         return Ok(recovered);
     }
 
-    // Within one boot the kernel loses no write, and a clean shutdown leaves all on disk.
+    // The kernel loses no write while the volume stays mounted, and a clean shutdown leaves all on disk.
     let same_boot =
         state.as_ref().is_some_and(|state| boot.is_some() && state.boot.as_deref() == boot);
+    let same_mount = same_boot
+        && state
+            .as_ref()
+            .is_some_and(|state| state.mount.is_some() && state.mount == directory.mount());
     recovered.nothing_lost =
-        state.as_ref().is_none_or(|state| same_boot || state.stopped_at.is_some());
+        state.as_ref().is_none_or(|state| same_mount || state.stopped_at.is_some());
     Replay { directory, keyspace, state: state.as_ref(), nothing_lost: recovered.nothing_lost }
         .run(&mut recovered)?;
 
     let doubt = match &state {
         None => Some("the directory has no state file, as when a backup is restored"),
-        Some(state) if state.identity != directory.identity(STATE) => {
-            Some("the directory is a copy")
+        Some(State { trust: Trust::Copied, .. }) => Some("the directory is a copy"),
+        Some(State { trust: Trust::Withheld, .. }) => {
+            Some("the last run stopped while it was ending readiness")
         }
         Some(state) if state.lineage != recovered.origin.lineage => {
             Some("the snapshot has been replaced")
@@ -113,6 +120,9 @@ pub fn recover(
             (None, Durability::Kernel) if !same_boot => {
                 Some("the machine restarted without a clean shutdown")
             }
+            (None, Durability::Kernel) if !same_mount => Some(
+                "there was no clean shutdown, and the volume may have been mounted again since",
+            ),
             (None, _) => None,
         },
     };
@@ -130,7 +140,7 @@ struct Replay<'a> {
 impl Replay<'_> {
     fn run(&self, recovered: &mut Recovered) -> Result<()> {
         let segments = self.open_segments()?;
-        let newest = self.state.and_then(|state| state.newest_segment);
+        let newest = self.newest();
         if let Some(newest) =
             newest.filter(|&newest| segments.iter().all(|found| found.number != newest))
         {
@@ -180,22 +190,31 @@ impl Replay<'_> {
             if header.start > recovered.origin.position {
                 self.explain_gap(found.number, previous, recovered.origin.position)?;
                 recovered.cut = Some(whole_segment);
-                recovered.doubt = Some("the end of the log was lost");
+                if self.was_synced_before(found.number) {
+                    recovered.doubt = Some(END_LOST);
+                }
                 break;
             }
             let next_start =
                 segments.get(index + 1).and_then(|next| next.header.ok()).map(|next| next.start);
             let is_last = segments[index + 1..].iter().all(|later| later.len <= HEADER_LEN);
-            if let Some(offset) =
-                self.replay_segment(found, header, next_start, is_last, recovered)?
-            {
-                recovered.cut =
-                    Some(Cut { offset, bytes: whole_segment.bytes - offset, ..whole_segment });
+            if let Some(cut) = self.replay_segment(found, header, next_start, is_last, recovered)? {
+                let later_bytes = whole_segment.bytes - found.len;
+                recovered.cut = Some(Cut { bytes: cut.bytes + later_bytes, ..cut });
                 break;
             }
             previous = Some((found.number, header));
         }
         Ok(())
+    }
+
+    fn newest(&self) -> Option<u64> {
+        self.state.and_then(|state| state.newest_segment)
+    }
+
+    /// The state file names a segment only once all before it are on disk.
+    fn was_synced_before(&self, number: u64) -> bool {
+        Some(number) <= self.newest()
     }
 
     fn open_segments(&self) -> Result<Vec<Found>> {
@@ -217,7 +236,7 @@ impl Replay<'_> {
             .collect()
     }
 
-    /// Returns the offset to cut the segment at, if it must be cut.
+    /// Returns what must be cut off this segment, if anything.
     fn replay_segment(
         &self,
         found: &Found,
@@ -225,7 +244,7 @@ impl Replay<'_> {
         next_start: Option<u64>,
         is_last: bool,
         recovered: &mut Recovered,
-    ) -> Result<Option<u64>> {
+    ) -> Result<Option<Cut>> {
         let offset_of = |position: u64| HEADER_LEN + position.saturating_sub(header.start);
         // A write that failed halfway was repeated in the next segment.
         let end = next_start.map_or(found.len, offset_of).min(found.len);
@@ -233,14 +252,16 @@ impl Replay<'_> {
         let mut file = &found.file;
         let replayed = file
             .seek(SeekFrom::Start(offset_of(position)))
-            .and_then(|start| replay(file, end.saturating_sub(start), position, self.keyspace))
+            .and_then(|start| {
+                replay(file, end.saturating_sub(start), header.lineage, position, self.keyspace)
+            })
             .with_context(|| format!("cannot read {}", self.path(found.number)))?;
         recovered.segments += 1;
         recovered.records += replayed.records;
         recovered.origin.position = replayed.position;
 
         let offset = offset_of(replayed.position);
-        let was_synced = replayed.position < header.synced;
+        let was_synced = replayed.position < header.synced.max(replayed.synced);
         let is_tail = is_last && replayed.ending != Ending::Hole;
         match replayed.ending {
             Ending::Refused(error) => {
@@ -250,15 +271,20 @@ impl Replay<'_> {
             _ if !is_tail && (self.nothing_lost || was_synced) => {
                 return Err(self.damaged(found.number, offset));
             }
-            Ending::Torn => {}
-            Ending::Garbage | Ending::Hole => {
+            Ending::Garbage if self.nothing_lost => {
                 recovered.doubt = Some("the end of the log was damaged")
             }
+            // A kill or a power cut does this to writes that were not synced. Whether any of those
+            // was acknowledged depends on `appendfsync`, which the caller weighs.
+            Ending::Torn | Ending::Garbage | Ending::Hole => {}
         }
-        if was_synced {
-            recovered.doubt = Some("the end of the log was lost");
+        if was_synced
+            || replayed.ending != Ending::Nothing && self.was_synced_before(found.number + 1)
+        {
+            recovered.doubt = Some(END_LOST);
         }
-        Ok((replayed.ending != Ending::Nothing).then_some(offset))
+        let cut = Cut { segment: found.number, offset, bytes: replayed.ending_len };
+        Ok((replayed.ending != Ending::Nothing).then_some(cut))
     }
 
     /// Fails unless there is an innocent reason why the stream stops short of segment `number`.

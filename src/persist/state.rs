@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::directory::{Directory, STATE, UNFINISHED};
 
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 /// What an acknowledged change had reached.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -17,6 +17,17 @@ pub enum Durability {
     Memory,
     Kernel,
     Disk,
+}
+
+/// Whether the next start may believe the state file.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Trust {
+    /// Readiness had to end, and that may not have reached the disk.
+    #[default]
+    Withheld,
+    /// This is not the file that the server wrote, so the data may be old.
+    Copied,
+    Given,
 }
 
 /// Whether another server may have taken this one's place.
@@ -45,7 +56,6 @@ pub struct ReplicationState {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct State {
-    pub version: u32,
     pub seed: u64,
     pub lineage: u64,
     /// This segment of the log exists. Nothing else would show that the last one is missing.
@@ -54,9 +64,20 @@ pub struct State {
     /// The position at a shutdown that left everything on disk.
     pub stopped_at: Option<u64>,
     pub boot: Option<String>,
-    /// That of this very file, so that a copy of it shows. `None` makes the next start doubt.
-    pub identity: Option<String>,
+    /// With `boot`, it names the cache that has held every write of this run. Version 1 lacks it.
+    pub mount: Option<u64>,
+    #[serde(skip)]
+    pub trust: Trust,
     pub replication: ReplicationState,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StateFile {
+    version: u32,
+    /// That of this very file, so that a copy of it shows. Only a trusted state has one.
+    identity: Option<String>,
+    #[serde(flatten)]
+    state: State,
 }
 
 /// Differs after each start of the machine.
@@ -72,22 +93,28 @@ impl State {
         else {
             return Ok(None);
         };
-        let state: Self = serde_json::from_reader(io::BufReader::new(file)).map_err(|error| {
+        let stored: StateFile = serde_json::from_reader(io::BufReader::new(file)).map_err(|error| {
             anyhow::anyhow!(
                 "{} is damaged ({error}); it holds no data, so remove it and load the guards again",
                 path.display()
             )
         })?;
-        ensure!(state.version == VERSION, "{} was written by a newer Bloomgate", path.display());
-        Ok(Some(state))
+        ensure!(stored.version <= VERSION, "{} was written by a newer Bloomgate", path.display());
+        let trust = match stored.identity {
+            None => Trust::Withheld,
+            identity if identity == directory.identity(STATE) => Trust::Given,
+            Some(_) => Trust::Copied,
+        };
+        Ok(Some(Self { trust, ..stored.state }))
     }
 
     pub fn write(&self, directory: &Directory) -> io::Result<()> {
         let write = |file: &mut dyn io::Write| {
-            let identity =
-                self.identity.as_ref().and(directory.identity(&[STATE, UNFINISHED].concat()));
-            let state = Self { version: VERSION, identity, ..self.clone() };
-            file.write_all((serde_json::to_string_pretty(&state)? + "\n").as_bytes())
+            let identity = directory
+                .identity(&[STATE, UNFINISHED].concat())
+                .filter(|_| self.trust == Trust::Given);
+            let stored = StateFile { version: VERSION, identity, state: self.clone() };
+            file.write_all((serde_json::to_string_pretty(&stored)? + "\n").as_bytes())
         };
         directory.replace(STATE, write).map(drop)
     }

@@ -1,9 +1,12 @@
 //! `kill -9` and a failing disk, against an exact record of what was acknowledged.
 
+use std::fs;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use bloomgate::internals::persist::{Directory, segment_name};
+
 use crate::support::{Connection, Server, items, wait_until};
-use crate::{KINDS, Kind, contents, wait_for_snapshots};
+use crate::{KINDS, Kind, contents, files, wait_for_snapshots};
 
 /// Adds, and deletes some where it can, until the connection breaks. Returns what must be present.
 fn write_until_cut(
@@ -31,17 +34,20 @@ fn write_until_cut(
 
 #[test]
 fn no_acknowledged_add_is_lost_to_repeated_kills_under_writers_and_snapshots() {
-    let (mut server, mut rng) = (Server::start(&[]), fastrand::Rng::with_seed(1));
+    let mut server = Server::start(&[]);
+    let mut rng = fastrand::Rng::with_seed(1);
     let mut acknowledged = vec![Vec::new(); KINDS.len()];
     KINDS.iter().for_each(|kind| kind.create(&mut server.connect(), 100_000, &[]));
     // Large enough that a snapshot is usually still running when the kill comes.
     server.connect().count("BF.INSERT ballast CAPACITY 20000000 ITEMS", &items("ballast", 0..2000));
     for round in 0..12 {
-        let (progress, mut admin) = (AtomicUsize::new(0), server.connect());
+        let progress = AtomicUsize::new(0);
+        let mut admin = server.connect();
         std::thread::scope(|scope| {
             let writers: Vec<_> = (0..12)
                 .map(|writer| {
-                    let (client, progress) = (server.connect(), &progress);
+                    let client = server.connect();
+                    let progress = &progress;
                     scope.spawn(move || {
                         write_until_cut(
                             client,
@@ -74,7 +80,8 @@ fn no_acknowledged_add_is_lost_to_repeated_kills_under_writers_and_snapshots() {
 
 #[test]
 fn switching_the_log_on_or_off_live_or_between_runs_loses_nothing() {
-    let (mut server, mut added) = (Server::start(&[]), Vec::new());
+    let mut server = Server::start(&[]);
+    let mut added = Vec::new();
     for (step, action) in [
         "off", "on", "kill", "off", "stop no", "on", "kill no", "stop no", "stop yes", "kill no",
         "stop yes", "off", "on", "kill",
@@ -132,6 +139,107 @@ fn while_the_disk_is_full_writes_are_refused_reads_go_on_and_nothing_is_lost() {
 }
 
 #[test]
+fn on_a_full_disk_the_server_starts_serves_reads_and_takes_writes_once_there_is_room() {
+    for last_run in ["stopped", "killed", "torn", "restored", "without a log"] {
+        let has_log = last_run != "without a log";
+        let mut server = Server::start(&["--appendonly", if has_log { "yes" } else { "no" }]);
+        assert_eq!(server.connect().run("BF.ADD f old"), "1");
+        server.connect().run("BF.READY f").assert_ok();
+        match last_run {
+            "killed" | "torn" => server.kill(),
+            _ => server.stop(),
+        }
+        if last_run == "torn" {
+            let path = server.dir().join(segment_name(1));
+            let mut log = fs::read(&path).unwrap();
+            let end = log.iter().rposition(|&byte| byte != 0).unwrap();
+            log[end] ^= 1;
+            fs::write(path, log).unwrap();
+        } else if last_run == "restored" {
+            fs::remove_file(server.dir().join("bloomgate.state")).unwrap();
+        }
+        let stranger = if last_run == "restored" { "1" } else { "0" };
+
+        server.wrapper = ["sh", "-c", r#"ulimit -S -f 0; exec "$0" "$@""#].map(String::from).into();
+        let start_full = |server: &mut Server| {
+            server.spawn();
+            wait_until("the server has loaded", || {
+                Connection::try_to(server.port).is_ok_and(|mut client| client.run("DBSIZE") == "1")
+            });
+            let mut client = server.connect();
+            assert_eq!(client.run("BF.GUARD f old"), "1", "{last_run}");
+            assert_eq!(client.run("BF.GUARD f stranger"), stranger, "{last_run}");
+            client.run("BF.ADD f new").assert_error("File too large");
+            client.run("SAVE").assert_error("File too large");
+            client
+        };
+        start_full(&mut server);
+        server.stop();
+        let mut client = start_full(&mut server);
+        server.limit_file_size(None);
+        wait_until("writes resume", || client.run("BF.ADD f new") == "1");
+
+        server.wrapper.clear();
+        if has_log {
+            server.crash_and_restart()
+        } else {
+            server.restart()
+        }
+        assert_eq!(server.connect().run("BF.MEXISTS f old new"), "[1, 1]", "{last_run}");
+        assert_eq!(server.connect().run("BF.GUARD f stranger"), stranger, "{last_run}");
+    }
+}
+
+#[test]
+fn the_log_is_prepared_in_step_with_its_use() {
+    let server = Server::start(&[]);
+    let log_len = || server.dir().join(segment_name(1)).metadata().unwrap().len();
+    assert_eq!(log_len(), 56);
+    server.connect().run("SET k v").assert_ok();
+    wait_until("there are zeros ahead", || log_len() > 4096);
+    assert!(files(&server.dir()).values().map(Vec::len).sum::<usize>() < 16 << 10);
+}
+
+#[test]
+fn after_a_kill_unsynced_adds_are_trusted_only_if_the_volume_has_stayed_mounted() {
+    for (fsync, is_remounted) in
+        [("everysec", false), ("everysec", true), ("no", true), ("always", true)]
+    {
+        let mut server = Server::start(&["--appendfsync", fsync]);
+        assert_eq!(server.connect().run("BF.ADD f user"), "1");
+        server.connect().run("BF.READY f").assert_ok();
+        server.kill();
+        let path = server.dir().join("bloomgate.state");
+        let mut state: serde_json::Value =
+            serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+        let mount = Directory::at(&server.dir()).mount();
+        assert_eq!(state["mount"].as_u64(), mount);
+        if is_remounted {
+            state["mount"] = 1.into();
+            fs::write(&path, state.to_string()).unwrap();
+        }
+        server.run();
+        let is_proved = fsync == "always" || !is_remounted && mount.is_some();
+        let is_ready = server.connect().run("BF.GUARD f stranger") == "0";
+        assert_eq!(is_ready, is_proved, "{fsync}, remounted: {is_remounted}");
+    }
+}
+
+#[test]
+fn failed_snapshots_back_off_whoever_asks_for_them() {
+    let server = Server::start(&[]);
+    let mut client = server.connect();
+    client.count("BF.MADD f", &items("user", 0..50_000));
+    server.limit_file_size(Some(20_000));
+    let _replica = Server::start(&["--replicaof", "127.0.0.1", &server.port.to_string()]);
+    wait_until("the pause has doubled twice", || {
+        client.run("BGSAVE");
+        format!("{:?}", client.run("SAVE")).contains("the next try is in 4 s")
+    });
+    assert_eq!(server.log().matches("cannot save a snapshot in").count(), 3, "{}", server.log());
+}
+
+#[test]
 fn a_shutdown_that_would_lose_data_is_refused() {
     let mut server = Server::start(&["--appendonly", "no"]);
     let mut client = server.connect();
@@ -174,9 +282,9 @@ fn snapshots_bound_the_log_by_themselves_on_schedule_and_on_request() {
             .unwrap()
             .flatten()
             .filter(|file| file.path().extension() == Some("log".as_ref()))
-            .flat_map(|file| file.metadata())
-            .map(|file| file.len())
-            .sum::<u64>()
+            .flat_map(|file| fs::read(file.path()))
+            .map(|log| log.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1))
+            .sum::<usize>()
     };
     client.for_each("INCR", &["n"; 50_000]);
     wait_until("the log has shrunk", || log_bytes() < 110_000);
@@ -184,7 +292,7 @@ fn snapshots_bound_the_log_by_themselves_on_schedule_and_on_request() {
         wait_for_snapshots(&mut client);
         client.run("INCR n");
         assert!(log_bytes() > 56 && !client.call(trigger).is_error());
-        wait_until("the log is only a header", || log_bytes() == 56);
+        wait_until("the log is only a header", || log_bytes() <= 56);
     }
 }
 

@@ -4,16 +4,18 @@ use std::fs;
 use std::path::Path;
 
 use bloomgate::internals::keyspace::{Counter, Keyspace};
+use bloomgate::internals::persist::log::segment::SEAL_LEN;
 use bloomgate::internals::persist::{Directory, boot_id, recover, segment_name};
 
 use crate::files;
 use crate::support::{Server, binary, items};
 
 /// A killed server's directory whose only segment has a record for each of so many pairs of keys.
-/// Returns it with the segment's length after each record.
+/// Returns it with the offset at which each record ends.
 fn with_records(count: usize) -> (Server, Vec<usize>) {
     let mut server = Server::start(&["--appendfsync", "no"]);
-    let (mut client, path) = (server.connect(), server.dir().join(segment_name(1)));
+    let mut client = server.connect();
+    let path = server.dir().join(segment_name(1));
     let ends = (0..count).map(|number| {
         client.call(&[
             "EVAL",
@@ -22,7 +24,7 @@ fn with_records(count: usize) -> (Server, Vec<usize>) {
             &format!("f{number}"),
             &format!("s{number}"),
         ]);
-        path.metadata().unwrap().len() as usize
+        path.metadata().unwrap().len() as usize - SEAL_LEN
     });
     let ends = ends.collect();
     server.kill();
@@ -36,8 +38,8 @@ fn keys_recovered(dir: &Path) -> anyhow::Result<usize> {
 }
 
 fn check(server: &Server) -> (bool, String) {
-    let (before, output) =
-        (files(&server.dir()), binary().arg("check").arg(server.dir()).output().unwrap());
+    let before = files(&server.dir());
+    let output = binary().arg("check").arg(server.dir()).output().unwrap();
     assert_eq!(files(&server.dir()), before);
     (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
 }
@@ -56,11 +58,30 @@ fn a_log_cut_at_any_byte_gives_exactly_the_whole_records_before_it() {
 }
 
 #[test]
+fn a_write_into_prepared_zeros_that_a_kill_stopped_at_any_byte_is_a_torn_tail() {
+    let (server, ends) = with_records(3);
+    let path = server.dir().join(segment_name(1));
+    let log = fs::read(&path).unwrap();
+    let doubt = || {
+        let directory = Directory::at(&server.dir());
+        recover(&directory, boot_id().as_deref(), &Keyspace::default()).unwrap().doubt
+    };
+    let doubt_when_whole = doubt();
+    for len in 56..=log.len() {
+        let torn = [&log[..len], &[0; 4096]].concat();
+        fs::write(&path, &torn).unwrap();
+        let whole = ends.iter().filter(|&&end| torn[..end] == log[..end]).count();
+        assert_eq!(keys_recovered(&server.dir()).unwrap(), 2 * whole, "stopped at {len}");
+        assert_eq!(doubt(), doubt_when_whole, "stopped at {len}");
+    }
+}
+
+#[test]
 fn damage_to_any_byte_before_the_last_record_stops_recovery_and_names_the_offset() {
     let (server, ends) = with_records(4);
     let path = server.dir().join(segment_name(1));
     let log = fs::read(&path).unwrap();
-    for at in (0..40).chain(56..log.len()) {
+    for at in (0..40).chain(56..ends[3]) {
         let mut damaged = log.clone();
         damaged[at] ^= 1 << (at % 8);
         fs::write(&path, damaged).unwrap();
@@ -84,17 +105,17 @@ fn a_torn_tail_is_cut_and_reported_and_the_log_goes_on() {
         .write(true)
         .open(server.dir().join(segment_name(1)))
         .unwrap()
-        .set_len(ends[1] as u64 + 20)
+        .set_len(ends[1] as u64 + 13)
         .unwrap();
     let (is_sound, report) = check(&server);
     assert!(
         is_sound
-            && report.contains(&format!("20 bytes from byte {}", ends[1]))
+            && report.contains(&format!("13 bytes from byte {}", ends[1]))
             && report.contains("2 filters with 2 items"),
         "{report}"
     );
     server.run();
-    assert!(server.log().contains("cut 20 bytes off the end of the log"));
+    assert!(server.log().contains("cut 13 bytes off the end of the log"));
     server.connect().run("SET later v").assert_ok();
     server.crash_and_restart();
     assert_eq!(server.connect().run("DBSIZE"), "5");
@@ -109,12 +130,13 @@ fn the_way_out_of_damage_works_and_ends_readiness() {
         .into_iter()
         .for_each(|command| drop(client.run(command)));
     server.kill();
-    let (first, second) = (server.dir().join(segment_name(1)), server.dir().join(segment_name(2)));
+    let [first, second] = [1, 2].map(|number| server.dir().join(segment_name(number)));
     let mut log = fs::read(&second).unwrap();
     log[100] ^= 1;
     fs::write(&second, &log).unwrap();
 
-    let (before, refusal) = (files(&server.dir()), server.try_run().unwrap_err());
+    let before = files(&server.dir());
+    let refusal = server.try_run().unwrap_err();
     assert_eq!((files(&server.dir()), check(&server)), (before, (false, refusal.clone())));
     let offset = refusal
         .split("truncate the file to ")
@@ -133,7 +155,7 @@ fn the_way_out_of_damage_works_and_ends_readiness() {
         [server.connect().run("BF.MEXISTS f0 a lost"), server.connect().run("BF.GUARD f0 lost")],
         ["[1, 0]", "1"]
     );
-    assert_eq!(first.metadata().unwrap().len() as usize, ends[0]);
+    assert_eq!(first.metadata().unwrap().len() as usize, ends[0] + SEAL_LEN);
 }
 
 #[test]
@@ -162,14 +184,16 @@ fn any_missing_segment_stops_start_up() {
 
 #[test]
 fn a_damaged_old_or_foreign_snapshot_stops_start_up_and_is_left_alone() {
-    let (mut server, mut other) = (Server::start(&[]), Server::start(&[]));
-    let (mut client, path) = (server.connect(), server.dir().join("bloomgate.rdb"));
+    let mut server = Server::start(&[]);
+    let mut other = Server::start(&[]);
+    let mut client = server.connect();
+    let path = server.dir().join("bloomgate.rdb");
     client.run("SAVE").assert_ok();
     let old = fs::read(&path).unwrap();
     client.count("BF.MADD f", &items("user", 0..1000));
     [&mut server, &mut other].into_iter().for_each(Server::stop);
-    let (good, foreign) =
-        (fs::read(&path).unwrap(), fs::read(other.dir().join("bloomgate.rdb")).unwrap());
+    let good = fs::read(&path).unwrap();
+    let foreign = fs::read(other.dir().join("bloomgate.rdb")).unwrap();
     let mut flipped = good.clone();
     flipped[good.len() / 2] ^= 1;
     for (bytes, cause) in [
@@ -180,7 +204,8 @@ fn a_damaged_old_or_foreign_snapshot_stops_start_up_and_is_left_alone() {
         (&foreign, "does not belong"),
     ] {
         fs::write(&path, bytes).unwrap();
-        let (before, refusal) = (files(&server.dir()), server.try_run().unwrap_err());
+        let before = files(&server.dir());
+        let refusal = server.try_run().unwrap_err();
         assert!(refusal.contains(cause) && files(&server.dir()) == before, "{refusal}");
     }
 }

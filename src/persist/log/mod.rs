@@ -1,11 +1,14 @@
 //! Takes the change stream to the operating system, the disk and the replicas' backlog.
 //!
-//! Whoever needs its changes written writes everyone's, so connections share a system call. A
-//! thread syncs, and all who wait for the disk share that too.
+//! With `appendfsync always`, one thread writes and syncs for all who wait, and the next batches
+//! run meanwhile: no connection touches the disk. Otherwise whoever needs its changes written writes
+//! everyone's, so connections share a system call, and the thread only syncs.
 
 mod backlog;
 pub mod reader;
 pub mod segment;
+mod syncing;
+mod waiters;
 
 use std::io;
 use std::sync::Arc;
@@ -13,17 +16,14 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
-use tokio::sync::watch;
 
 use backlog::Backlog;
 pub use backlog::Reader;
 use segment::{LogFile, Segment};
+use syncing::{Mark, Orders};
 
-use crate::config::Fsync;
 use crate::keyspace::{Keyspace, SHORT_WAIT, off_worker};
 
-const SYNC_INTERVAL: Duration = Duration::from_secs(1);
-const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 /// Going to sleep and being woken takes longer than waiting this long for another thread's write.
 const USUAL_WRITE: Duration = Duration::from_micros(30);
 /// A larger buffer is freed after use, and written off the worker.
@@ -33,10 +33,10 @@ pub struct Log {
     keyspace: Arc<Keyspace>,
     writer: Mutex<Writer>,
     written: AtomicU64,
-    /// Held for a sync and for a change of segment. It keeps when `synced` was last marked.
-    syncing: Mutex<Instant>,
-    synced: watch::Sender<u64>,
-    policy: Mutex<Policy>,
+    /// Held for a sync and for a change of segment.
+    syncing: Mutex<Mark>,
+    synced: AtomicU64,
+    orders: Mutex<Orders>,
     sync_wanted: Condvar,
     waits_for_disk: AtomicBool,
     failures: Mutex<Failures>,
@@ -52,16 +52,19 @@ struct Writer {
     segment: Option<Arc<Segment>>,
 }
 
-struct Policy {
-    fsync: Fsync,
-    sync_wanted: bool,
-}
-
 #[derive(Default)]
 struct Failures {
+    /// Start-up could not write to the directory, and nothing may be written until it has.
+    start: Option<String>,
     write: Option<String>,
     /// After a failed sync nobody knows what the file holds, so only a snapshot clears this.
     sync: Option<String>,
+}
+
+impl Failures {
+    fn cause(&self) -> Option<&String> {
+        self.start.as_ref().or(self.write.as_ref()).or(self.sync.as_ref())
+    }
 }
 
 /// The log could not take a change. [`Log::failure`] says why.
@@ -74,9 +77,9 @@ impl Log {
             keyspace,
             writer: Mutex::default(),
             written: AtomicU64::new(0),
-            syncing: Mutex::new(Instant::now()),
-            synced: watch::Sender::new(0),
-            policy: Mutex::new(Policy { fsync: Fsync::Never, sync_wanted: false }),
+            syncing: Mutex::default(),
+            synced: AtomicU64::new(0),
+            orders: Mutex::default(),
             sync_wanted: Condvar::new(),
             waits_for_disk: AtomicBool::new(false),
             failures: Mutex::default(),
@@ -97,8 +100,7 @@ impl Log {
     }
 
     pub fn failure(&self) -> Option<String> {
-        let failures = self.failures.lock();
-        failures.write.clone().or_else(|| failures.sync.clone())
+        self.failures.lock().cause().cloned()
     }
 
     pub(super) fn error(&self) -> io::Error {
@@ -107,6 +109,15 @@ impl Log {
 
     pub(super) fn needs_snapshot(&self) -> bool {
         self.failures.lock().sync.is_some()
+    }
+
+    /// Refuses every write with this cause, or with `None` takes them again.
+    pub(super) fn hold(&self, cause: Option<String>) {
+        self.note(|failures| failures.start = cause);
+    }
+
+    pub(super) fn is_held(&self) -> bool {
+        self.is_failing() && self.failures.lock().start.is_some()
     }
 
     /// The number of the segment being written, and how many bytes it has.
@@ -130,8 +141,18 @@ impl Log {
         self.writer.try_lock_for(SHORT_WAIT).unwrap_or_else(|| off_worker(|| self.writer.lock()))
     }
 
-    /// Returns once the stream has reached the operating system up to `position`.
+    /// Starts the stream up to `position` on its way. Follow it with [`settle`](Self::settle).
     pub fn write_through(&self, position: u64) -> Result<(), LogFailed> {
+        // A write can block behind a sync, so while syncs are frequent it is left to their thread.
+        if self.waits_for_disk.load(Ordering::Acquire) {
+            Ok(())
+        } else {
+            self.write_up_to(position)
+        }
+    }
+
+    /// Returns once the stream has reached the operating system and the backlog up to `position`.
+    fn write_up_to(&self, position: u64) -> Result<(), LogFailed> {
         if self.written() >= position {
             return Ok(());
         }
@@ -139,19 +160,22 @@ impl Log {
         if self.written() >= position { Ok(()) } else { self.write(&mut writer) }
     }
 
+    /// Returns once the whole stream has reached the operating system and the backlog.
     pub fn write_all(&self) -> Result<(), LogFailed> {
-        self.write_through(self.keyspace.journal.end())
+        self.write_up_to(self.keyspace.journal.end())
     }
 
     fn write(&self, writer: &mut Writer) -> Result<(), LogFailed> {
+        if self.is_held() {
+            return Err(LogFailed);
+        }
         self.keyspace.journal.take(&mut writer.unwritten);
         let position = self.written();
         let is_large = writer.unwritten.len() > LARGE_WRITE;
-        let write = || {
-            writer
-                .segment
-                .as_ref()
-                .map_or(Ok(()), |segment| segment.write_records(position, &writer.unwritten))?;
+        let mut write = || {
+            if let Some(segment) = &writer.segment {
+                segment.write_records(position, &mut writer.unwritten, self.synced())?;
+            }
             self.backlog.push(&writer.unwritten);
             Ok(())
         };
@@ -169,7 +193,7 @@ impl Log {
     fn note(&self, change: impl FnOnce(&mut Failures)) {
         let mut failures = self.failures.lock();
         change(&mut failures);
-        let cause = failures.write.as_ref().or(failures.sync.as_ref());
+        let cause = failures.cause();
         match (self.failing.swap(cause.is_some(), Ordering::Relaxed), cause) {
             (false, Some(cause)) => {
                 log::error!("the log cannot be written ({cause}); writes are refused until it can")
@@ -178,78 +202,7 @@ impl Log {
             _ => {}
         }
         drop(failures);
-        self.synced.send_modify(|_| {});
-    }
-
-    /// Returns once the stream has reached the disk up to `position`, if `appendfsync` demands it.
-    /// Call it after [`write_through`](Self::write_through).
-    pub async fn settle(&self, position: u64) -> Result<(), LogFailed> {
-        if !self.waits_for_disk.load(Ordering::Acquire) || *self.synced.borrow() >= position {
-            return Ok(());
-        }
-        self.policy.lock().sync_wanted = true;
-        self.sync_wanted.notify_one();
-        let mut synced = self.synced.subscribe();
-        let reached = synced
-            .wait_for(|&synced| synced >= position || self.needs_snapshot())
-            .await
-            .map(|synced| *synced);
-        if reached.is_ok_and(|synced| synced >= position) { Ok(()) } else { Err(LogFailed) }
-    }
-
-    /// Forces what has been written to the disk.
-    pub fn sync(&self) -> Result<(), LogFailed> {
-        self.sync_while(&mut self.syncing.lock())
-    }
-
-    fn sync_while(&self, last_marked: &mut Instant) -> Result<(), LogFailed> {
-        let (segment, position) = {
-            let writer = self.writer();
-            (writer.segment.clone(), self.written())
-        };
-        if self.needs_snapshot() {
-            return Err(LogFailed);
-        }
-        if let Some(segment) = segment.filter(|_| *self.synced.borrow() < position) {
-            self.sync_segment(&segment)?;
-            // Each mark dirties a second page, which the next sync must write too.
-            if last_marked.elapsed() >= SYNC_INTERVAL / 2 && segment.mark_synced(position).is_ok() {
-                *last_marked = Instant::now();
-            }
-        }
-        self.synced.send_replace(position);
-        Ok(())
-    }
-
-    fn sync_segment(&self, segment: &Segment) -> Result<(), LogFailed> {
-        segment.file.sync().map_err(|error| {
-            segment.has_failed.store(true, Ordering::Relaxed);
-            self.note(|failures| failures.sync = Some(error.to_string()));
-            LogFailed
-        })
-    }
-
-    pub(super) fn set_policy(&self, fsync: Fsync) {
-        self.policy.lock().fsync = fsync;
-        self.waits_for_disk.store(fsync == Fsync::Always, Ordering::Release);
-    }
-
-    /// One turn of the syncing thread: waits until there is something to do, and does it.
-    pub(super) fn tend(&self) {
-        let mut policy = self.policy.lock();
-        if !policy.sync_wanted {
-            self.sync_wanted.wait_for(
-                &mut policy,
-                if self.is_failing() { RETRY_INTERVAL } else { SYNC_INTERVAL },
-            );
-        }
-        let syncs = std::mem::take(&mut policy.sync_wanted) || policy.fsync != Fsync::Never;
-        drop(policy);
-        // A failure is noted for the clients, and tried again on the next turn.
-        let _ = self.write_all();
-        if syncs {
-            let _ = self.sync();
-        }
+        self.wake_up_to(u64::MAX);
     }
 
     /// Goes on in a new file, and calls `durable` once that and the old one are on disk.
@@ -262,9 +215,7 @@ impl Log {
     ) -> io::Result<()> {
         let _syncing = self.syncing.lock();
         let mut writer = self.writer();
-        let segment =
-            Arc::new(Segment { number, start: self.written(), file, has_failed: false.into() });
-        segment.write_header(lineage)?;
+        let segment = Arc::new(Segment::begin(number, lineage, self.written(), file)?);
         let old = writer.segment.replace(Arc::clone(&segment));
         drop(writer);
         if let Some(old) = old {
@@ -300,6 +251,6 @@ impl Log {
         self.keyspace.journal.restart_at(position);
         self.backlog.restart_at(position);
         self.written.store(position, Ordering::Release);
-        self.synced.send_replace(position);
+        self.synced.store(position, Ordering::Release);
     }
 }

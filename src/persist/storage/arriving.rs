@@ -31,6 +31,9 @@ impl Storage {
     /// inner error the keyspace is again what the directory holds; after the outer it is unusable.
     pub fn adopt_arriving(&self, file: &File, settings: &Settings) -> Result<Result<Contents>> {
         let _files = self.files.lock();
+        if let Err(error) = self.finish_start() {
+            return Ok(Err(error.into()));
+        }
         let adopted = self.replace_data(file, settings);
         if adopted.is_err() {
             self.log.end_segment();

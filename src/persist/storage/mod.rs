@@ -7,6 +7,7 @@ mod start;
 use std::fs::File;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use anyhow::Result;
 use parking_lot::Mutex;
@@ -14,11 +15,12 @@ use parking_lot::Mutex;
 use super::directory::{Directory, segment_name};
 use super::log::Log;
 use super::log::segment::LogFile;
-use super::state::{Durability, ReplicationState, State, boot_id};
+use super::state::{Durability, ReplicationState, State, Trust, boot_id};
 use crate::config::{Fsync, Settings};
-use crate::keyspace::{Keyspace, unix_millis};
+use crate::keyspace::Keyspace;
 use crate::resp::quote;
 use saving::SaveStatus;
+use start::Startup;
 
 /// What storage asks of the machine. Tests simulate one that loses power.
 pub struct Machine {
@@ -38,11 +40,12 @@ pub struct Storage {
     keyspace: Arc<Keyspace>,
     pub log: Log,
     state: Mutex<State>,
+    startup: Startup,
     /// Held for a snapshot, and for anything else that adds or removes files.
     files: Mutex<()>,
     pub status: Mutex<SaveStatus>,
     pub save_requested: tokio::sync::Notify,
-    seed: std::sync::atomic::AtomicU64,
+    seed: AtomicU64,
     _lock: File,
 }
 
@@ -57,11 +60,9 @@ impl Storage {
             log: Log::new(Arc::clone(&keyspace)),
             keyspace,
             state: Mutex::default(),
+            startup: Startup::default(),
             files: Mutex::default(),
-            status: Mutex::new(SaveStatus {
-                saved_at: unix_millis() / 1000,
-                ..SaveStatus::default()
-            }),
+            status: Mutex::new(SaveStatus::at_start()),
             save_requested: Default::default(),
             seed: 0.into(),
         })
@@ -77,11 +78,11 @@ impl Storage {
         // Until the end of readiness is on disk, the next start must doubt too.
         self.update_state(|state| {
             change(&mut state.replication);
-            state.identity = None;
+            state.trust = Trust::Withheld;
         })?;
         self.distrust_filters(doubt);
         if self.log.write_all().and_then(|()| self.log.sync()).is_ok() {
-            let _ = self.update_state(|state| state.identity = Some(String::new()));
+            let _ = self.update_state(|state| state.trust = Trust::Given);
         }
         Ok(())
     }
@@ -99,35 +100,59 @@ impl Storage {
         }
     }
 
+    fn set_log_policy(&self, settings: &Settings) {
+        self.log.set_policy(if settings.append_only { settings.fsync } else { Fsync::Never });
+    }
+
     /// Puts the log on disk, and only then records how far it can be trusted from now on.
     fn settle_log(&self, settings: &Settings) -> io::Result<()> {
-        self.log.set_policy(if settings.append_only { settings.fsync } else { Fsync::Never });
+        self.set_log_policy(settings);
         self.log.write_all().and_then(|()| self.log.sync()).map_err(|_| self.log.error())?;
         self.update_state(|state| {
             state.durability = durability(settings);
-            // Writing the state gives it its value.
-            state.identity.get_or_insert_default();
+            state.trust = Trust::Given;
         })
     }
 
-    /// Syncs the log and retries failed writes, for as long as anyone else holds the storage.
-    pub fn tend_log(self: Arc<Self>) {
-        while Arc::strong_count(&self) > 1 {
-            self.log.tend();
+    /// Starts the thread that syncs the log and retries what failed. It runs for as long as anyone
+    /// else holds the storage.
+    pub fn start_log_thread(self: &Arc<Self>) -> io::Result<()> {
+        self.startup.is_serving.store(true, Relaxed);
+        let storage = Arc::clone(self);
+        let run = move || {
+            while Arc::strong_count(&storage) > 1 {
+                storage.log.tend();
+                storage.retry_start();
+                storage.note_lost_pages();
+            }
+        };
+        std::thread::Builder::new().name("log".into()).spawn(run).map(drop)
+    }
+
+    /// After a failed sync the kernel may drop writes, so the same mount no longer proves anything.
+    fn note_lost_pages(&self) {
+        if self.log.is_failing() && self.log.needs_snapshot() && self.state.lock().mount.is_some() {
+            let _ = self.update_state(|state| state.mount = None);
         }
     }
 
     /// The seed of new filters, unless a setting gives one.
     #[inline]
     pub fn seed(&self) -> u64 {
-        self.seed.load(std::sync::atomic::Ordering::Relaxed)
+        self.seed.load(Relaxed)
     }
 
     fn update_state(&self, change: impl FnOnce(&mut State)) -> io::Result<()> {
         let mut state = self.state.lock();
+        let writes = !self.startup_will_write_state();
+        if writes {
+            self.repair(&mut state)?;
+        }
         let mut changed = state.clone();
         change(&mut changed);
-        changed.write(&self.directory)?;
+        if writes {
+            changed.write(&self.directory)?;
+        }
         *state = changed;
         Ok(())
     }
@@ -143,6 +168,7 @@ impl Storage {
     /// Brings the log in line with `appendonly` and `appendfsync`. Switching it on takes a snapshot.
     pub fn reconfigure(&self, settings: &Settings) -> io::Result<()> {
         let _files = self.files.lock();
+        self.finish_start()?;
         self.update_state(|state| state.durability = state.durability.min(durability(settings)))?;
         match (settings.append_only, self.log.segment()) {
             (true, None) => drop(self.take_snapshot(true).inspect_err(|_| self.log.end_segment())?),
@@ -154,7 +180,8 @@ impl Storage {
 
     fn begin_segment(&self) -> io::Result<()> {
         let number = self.directory.segments()?.last().map_or(1, |newest| newest + 1);
-        let (name, lineage) = (segment_name(number), self.state.lock().lineage);
+        let name = segment_name(number);
+        let lineage = self.state.lock().lineage;
         let begin = || {
             let file = (self.machine.log_file)(self.directory.create(&name)?);
             self.directory.sync()?;
@@ -179,10 +206,14 @@ impl Storage {
     /// For a shutdown, once nothing writes any more. Fails only if that would lose data which the
     /// settings or the caller ask to keep.
     pub fn close(&self, save: Option<bool>, settings: &Settings) -> io::Result<()> {
+        if self.log.is_held() {
+            // No write was ever taken, and the next start will find what this one did.
+            return Ok(());
+        }
         let is_log_whole = || self.log.write_all().and_then(|()| self.log.sync()).is_ok();
         let save = save.unwrap_or_else(|| !settings.save.0.is_empty() || !is_log_whole());
-        let saved = if save { Some(self.save()) } else { None };
         let _files = self.files.lock();
+        let saved = save.then(|| self.save_now());
         let position = self.keyspace.journal.end();
         let is_logged = self.log.segment().is_some() && is_log_whole();
         if is_logged || self.status.lock().position == position {

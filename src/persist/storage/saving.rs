@@ -10,7 +10,25 @@ use crate::keyspace::unix_millis;
 use crate::persist::directory::SNAPSHOT;
 use crate::persist::rdb::{self, Origin};
 
-const SAVE_RETRY: Duration = Duration::from_secs(2);
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(32);
+
+/// The wait after a failed snapshot, each of which may fill the disk anew. It doubles each time.
+#[derive(Clone, Copy, Debug, Default)]
+struct Pause {
+    length: Duration,
+    /// It ends early if this much of the disk is free, since someone has then made room.
+    enough_room: u64,
+}
+
+impl Pause {
+    fn next(self, free_bytes: u64) -> Self {
+        Self {
+            length: (self.length * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE),
+            enough_room: free_bytes.saturating_mul(2).saturating_add(1 << 20),
+        }
+    }
+}
 
 #[derive(Clone, Debug, Default)]
 pub struct SaveStatus {
@@ -27,6 +45,13 @@ pub struct SaveStatus {
     /// The position of that cut.
     pub position: u64,
     pub failure: Option<(Instant, String)>,
+    pause: Pause,
+}
+
+impl SaveStatus {
+    pub(super) fn at_start() -> Self {
+        Self { saved_at: unix_millis() / 1000, ..Self::default() }
+    }
 }
 
 impl Storage {
@@ -39,8 +64,28 @@ impl Storage {
     }
 
     /// Takes a snapshot and drops the log before it. Returns the file and its position.
+    /// For a while after a failure, it only repeats the cause.
     pub fn save(&self) -> io::Result<(File, u64)> {
         let _files = self.files.lock();
+        self.may_save()?;
+        self.save_now()
+    }
+
+    fn may_save(&self) -> io::Result<()> {
+        if self.log.is_held() {
+            return Err(self.log.error());
+        }
+        let SaveStatus { failure, pause, .. } = self.status.lock().clone();
+        let Some((failed_at, cause)) = failure else { return Ok(()) };
+        let left = pause.length.saturating_sub(failed_at.elapsed());
+        if left.is_zero() || self.directory.free_bytes() >= pause.enough_room {
+            return Ok(());
+        }
+        Err(io::Error::other(format!("{cause}; the next try is in {} s", left.as_secs() + 1)))
+    }
+
+    /// Call it with `files` held.
+    pub(super) fn save_now(&self) -> io::Result<(File, u64)> {
         // After a failed attempt the segment that it began can serve, so that files do not pile up.
         let is_retry = self.status.lock().failure.is_some();
         let is_used = |(_, bytes)| bytes > 0 && !is_retry || self.log.is_failing();
@@ -57,8 +102,11 @@ impl Storage {
         }
         let outcome = if in_new_segment { self.begin_segment() } else { Ok(()) }
             .and_then(|()| self.write_snapshot());
+        let free_bytes = self.directory.free_bytes();
         let mut status = self.status.lock();
         status.running_since = None;
+        status.pause =
+            if outcome.is_ok() { Pause::default() } else { status.pause.next(free_bytes) };
         status.took = Some(started.elapsed());
         status.failure = outcome.as_ref().err().map(|error| (Instant::now(), error.to_string()));
         match &outcome {
@@ -75,7 +123,8 @@ impl Storage {
     }
 
     fn write_snapshot(&self) -> io::Result<(File, u64)> {
-        let (records, lineage) = (self.keyspace.journal.records(), self.state.lock().lineage);
+        let records = self.keyspace.journal.records();
+        let lineage = self.state.lock().lineage;
         let mut position = 0;
         let file = self.directory.replace(SNAPSHOT, |file| {
             let snapshot = self.keyspace.snapshot();
@@ -124,11 +173,8 @@ impl Storage {
             .max(settings.rewrite_min_size.0 as u64);
         let log_is_long =
             settings.append_only && settings.rewrite_percentage > 0 && self.log_bytes() > bound;
-        let is_wanted = match status.failure {
-            // Writes may be refused until one succeeds, so no schedule can be waited for.
-            Some((at, _)) => at.elapsed() >= SAVE_RETRY,
-            None => scheduled || log_is_long || self.log.needs_snapshot(),
-        };
-        status.requested || is_wanted
+        // After a failure writes may be refused until one succeeds, so no schedule is waited for.
+        let must_mend = status.failure.is_some() || self.log.needs_snapshot();
+        (status.requested || scheduled || log_is_long || must_mend) && self.may_save().is_ok()
     }
 }

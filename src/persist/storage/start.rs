@@ -1,18 +1,43 @@
 //! Starting from the data directory.
+//!
+//! Start-up reads first and writes last. If the disk has no room for that, the server serves reads,
+//! and the log's thread does the writing when it can.
 
 use std::fs::File;
 use std::io;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 
 use anyhow::{Context, Result};
+use parking_lot::Mutex;
 
-use super::Storage;
+use super::{Storage, durability};
 use crate::config::Settings;
 use crate::keyspace::Counter;
 use crate::persist::directory::{ARRIVED, SNAPSHOT, segment_name};
 use crate::persist::recovery::{Cut, recover};
-use crate::persist::state::{Durability, State};
+use crate::persist::state::{Durability, State, Trust};
 use crate::persist::{import, random_u64};
+
+/// The writing that start-up still has to do.
+#[derive(Default)]
+pub struct Startup {
+    repair: Mutex<Option<Repair>>,
+    /// What the log is to be started with.
+    settings: Mutex<Option<Settings>>,
+    pub is_serving: AtomicBool,
+}
+
+struct Repair {
+    cut: Option<Cut>,
+    /// What the state file must say while the files are changed.
+    interim: State,
+}
+
+fn is_full_disk(error: &io::Error) -> bool {
+    use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+    matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge)
+}
 
 impl Storage {
     /// Fills the keyspace from the directory and starts the log.
@@ -38,36 +63,41 @@ impl Storage {
         } else {
             recovered.origin.lineage
         };
-        self.seed.store(state.seed, std::sync::atomic::Ordering::Relaxed);
+        self.seed.store(state.seed, Relaxed);
 
-        let start = || -> io::Result<()> {
-            self.repair(recovered.cut, &mut state)?;
-            self.log.restart_at(recovered.origin.position);
-            // After a power cut a replica may have more of the stream than we do.
-            if doubt.is_some() || !recovered.nothing_lost {
-                state.replication.id = None;
-            }
-            if let Some(doubt) = doubt {
-                self.distrust_filters(doubt);
-            }
+        if doubt.is_some() {
             // If we stop before the end of readiness is on disk, the next start must doubt again.
-            state.stopped_at = None;
-            state.identity.take_if(|_| doubt.is_some());
-            state.boot = self.machine.boot.clone();
-            state.durability = state.durability.max(Durability::Kernel);
-            if !settings.append_only {
-                state.durability = Durability::Memory;
+            state.trust = Trust::Withheld;
+        }
+        // The segment that it names may be cut away.
+        let interim = State { newest_segment: None, ..state.clone() };
+        *self.startup.repair.lock() = Some(Repair { cut: recovered.cut, interim });
+        self.log.restart_at(recovered.origin.position);
+        // After a power cut a replica may have more of the stream than we do.
+        if doubt.is_some() || !recovered.nothing_lost {
+            state.replication.id = None;
+        }
+        if let Some(doubt) = doubt {
+            self.distrust_filters(doubt);
+        }
+        state.stopped_at = None;
+        state.boot = self.machine.boot.clone();
+        state.mount = self.directory.mount();
+        state.durability = state.durability.max(Durability::Kernel).min(durability(settings));
+        *self.state.lock() = state;
+
+        let cannot_write = || format!("cannot write to {}", self.directory.path.display());
+        if imported {
+            self.repair(&mut self.state.lock()).with_context(cannot_write)?;
+            self.take_snapshot(false).with_context(cannot_write)?;
+        }
+        *self.startup.settings.lock() = Some(settings.clone());
+        match self.finish_start() {
+            Err(error) if is_full_disk(&error) || self.log.is_failing() => {
+                self.log.hold(Some(error.to_string()));
             }
-            *self.state.lock() = state;
-            if imported {
-                self.take_snapshot(false)?;
-            }
-            if settings.append_only {
-                self.begin_segment()?;
-            }
-            self.settle_log(settings)
-        };
-        start().with_context(|| format!("cannot write to {}", self.directory.path.display()))?;
+            outcome => outcome.with_context(cannot_write)?,
+        }
 
         let mut status = self.status.lock();
         status.bytes = self.directory.file(SNAPSHOT).metadata().map_or(0, |file| file.len());
@@ -83,13 +113,54 @@ impl Storage {
         Ok(())
     }
 
-    /// Cuts what recovery could not use, and forces what it did use to disk, since we build on it.
-    fn repair(&self, cut: Option<Cut>, state: &mut State) -> io::Result<()> {
-        if cut.is_some() || self.directory.file(ARRIVED).exists() {
-            // Whatever happens next, the segment that it names may go, and the evidence with it.
-            state.newest_segment = None;
-            State { identity: None, ..state.clone() }.write(&self.directory)?;
+    /// Does the writing that start-up has left, if any. Call it with `files` held.
+    pub(super) fn finish_start(&self) -> io::Result<()> {
+        let Some(settings) = self.startup.settings.lock().clone() else { return Ok(()) };
+        self.repair(&mut self.state.lock())?;
+        if settings.append_only && self.log.segment().is_none() {
+            self.begin_segment()?;
+        } else {
+            let current = self.log.segment().map(|(number, _)| number);
+            self.update_state(|state| state.newest_segment = current.or(state.newest_segment))?;
         }
+        self.set_log_policy(&settings);
+        self.log.hold(None);
+        self.settle_log(&settings)?;
+        *self.startup.settings.lock() = None;
+        Ok(())
+    }
+
+    pub(super) fn retry_start(&self) {
+        if self.startup.settings.lock().is_some()
+            && let Some(_files) = self.files.try_lock()
+        {
+            // Clients are told the cause already.
+            let _ = self.finish_start();
+        }
+    }
+
+    /// On a full disk, the rest of start-up may change the state in memory alone. Nothing can rest
+    /// on such a change yet, and it is written before the first write is taken.
+    pub(super) fn startup_will_write_state(&self) -> bool {
+        self.log.is_held() && !self.startup.is_serving.load(Relaxed)
+    }
+
+    /// Must succeed once before this run's `state` is written, which vouches for the files.
+    pub(super) fn repair(&self, state: &mut State) -> io::Result<()> {
+        let mut pending = self.startup.repair.lock();
+        let Some(Repair { cut, interim }) = &*pending else { return Ok(()) };
+        if cut.is_some() || self.directory.file(ARRIVED).exists() {
+            // What follows destroys the evidence for any doubt.
+            interim.write(&self.directory)?;
+            state.newest_segment = None;
+        }
+        self.cut_and_sync(*cut)?;
+        *pending = None;
+        Ok(())
+    }
+
+    /// Cuts what recovery could not use, and forces what it did use to disk, since we build on it.
+    fn cut_and_sync(&self, cut: Option<Cut>) -> io::Result<()> {
         if self.directory.file(ARRIVED).exists() {
             return self.install_arrived();
         }
