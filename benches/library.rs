@@ -207,6 +207,38 @@ fn threads() {
     }
 }
 
+/// Single-item commands in pipelines, on one filter (which makes runs) and on two by turns.
+fn pipelines() {
+    println!("\n| Pipelined, ns an item | One filter | Two by turns |\n|---|--:|--:|");
+    let home = tempfile::TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let settings = Settings { dir: home.path().into(), append_only: false, ..Settings::default() };
+    let node = Arc::new(Node::open(settings, None, Machine::default()).unwrap());
+    node.load().unwrap();
+    let mut client = InProcess::new(&node);
+    client.run(&node, b"BF.RESERVE B0 0.01 20000000\r\nBF.RESERVE B1 0.01 20000000\r\n");
+    client.run(&node, b"CF.RESERVE C0 20000000\r\nCF.RESERVE C1 20000000\r\n");
+    for command in ["BF.ADD", "BF.EXISTS", "CF.ADD", "CF.DEL"] {
+        let keys = [0, 1].map(|number| format!("{}{number}", &command[..1]));
+        let [one, two] = [1, 2].map(|filters| {
+            let mut request = Reply::default();
+            let turn = |turn: u64| {
+                let first = (turn * 2 + filters as u64) << 32;
+                let send = |items: &[[u8; 16]]| {
+                    request.buffer.clear();
+                    for (item, key) in items.iter().zip(keys[..filters].iter().cycle()) {
+                        request.bulks([command.as_bytes(), key.as_bytes(), item]);
+                    }
+                    client.run(&node, &request.buffer);
+                    0
+                };
+                time(first..first + 500_000, send).0
+            };
+            (0..7).map(turn).fold(f64::MAX, f64::min)
+        });
+        println!("| {command} | {one:.1} | {two:.1} |");
+    }
+}
+
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
@@ -215,9 +247,12 @@ fn main() {
     rustix::thread::disable_transparent_huge_pages(false).unwrap();
     let wanted: Vec<String> =
         std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    for (name, part) in
-        [("fastbloom", beside_fastbloom as fn()), ("kinds", kinds), ("threads", threads)]
-    {
+    for (name, part) in [
+        ("fastbloom", beside_fastbloom as fn()),
+        ("kinds", kinds),
+        ("threads", threads),
+        ("pipelines", pipelines),
+    ] {
         if wanted.is_empty() || wanted.iter().any(|word| word == name) {
             part();
         }
