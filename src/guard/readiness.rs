@@ -8,6 +8,20 @@ pub fn declare(txn: &mut Txn, key: Key) -> Result {
     Ok(txn.change_filter(key, FilterChange::Ready(true))?)
 }
 
+/// For when the set has gained items that were never added. A rebuild in progress may have read its
+/// source too early to have them, and its commit would make the filter ready again, so it goes too.
+pub fn end(txn: &mut Txn, key: Key) -> Result {
+    let stored = Family::Any.existing(txn, key)?;
+    let is_ready = stored.is_ready();
+    if stored.rebuild().is_some() {
+        txn.change_filter(key, FilterChange::AbortRebuild)?;
+    }
+    if is_ready {
+        txn.change_filter(key, FilterChange::Ready(false))?;
+    }
+    Ok(())
+}
+
 /// Empties the filter, ends its readiness and aborts its rebuild.
 pub fn clear(txn: &mut Txn, key: Key) -> Result {
     // The old arrays are freed at once, unless a snapshot still needs them.

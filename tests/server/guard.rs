@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::support::{Connection, Server, items};
+use crate::support::{Connection, Reply, Server, items};
 
 fn is_ready(client: &mut Connection, key: &str) -> bool {
     client.run(&format!("BF.GUARD {key} never-added")) == "0"
@@ -36,6 +36,73 @@ fn only_a_ready_filter_turns_anyone_away() {
     client.run("COPY users copy");
     client.run("RENAME users renamed");
     assert_eq!((is_ready(&mut client, "copy"), is_ready(&mut client, "renamed")), (false, true));
+}
+
+#[test]
+fn mguard_answers_as_guard_does_for_every_key_in_both_protocols() {
+    let server = Server::start(&[]);
+    let mut client = server.connect();
+    let asked = items("user", 0..200);
+    let members: Vec<_> = asked.iter().step_by(3).collect();
+    for key in ["ready", "unready"] {
+        client.count(&format!("BF.INSERT {key} ERROR 1e-9 ITEMS"), &members);
+    }
+    client.count("CF.INSERT cuckoo ERROR 1e-9 ITEMS", &members);
+    client.run("BF.READY ready").assert_ok();
+    client.run("BF.READY cuckoo").assert_ok();
+    client.run("SET text v").assert_ok();
+    client.run("BF.REBUILD cold BEGIN").int();
+    let header = client.scandump("BF", "ready").remove(0);
+    client.loadchunk("BF", "half-loaded", &header).assert_ok();
+
+    for protocol in [2, 3] {
+        client.run(&format!("HELLO {protocol}"));
+        for key in ["ready", "cuckoo", "unready", "text", "cold", "half-loaded", "missing"] {
+            let guards = matches!(key, "ready" | "cuckoo");
+            let expected: Vec<_> =
+                (0..200).map(|at| Reply::Int(i64::from(!guards || at % 3 == 0))).collect();
+            let together = client.run_with(&format!("BF.MGUARD {key}"), &asked);
+            assert_eq!(together.items(), expected, "{key}, RESP{protocol}");
+            assert_eq!(client.for_each(&format!("BF.GUARD {key}"), &asked), expected, "{key}");
+        }
+    }
+    assert_eq!(client.info_number("guard_unready_lookups"), 2 * 5 * 2 * 200);
+    assert_eq!(client.run("BF.MGUARD ready user:0 GET text"), "[1, 0, 0]");
+    client.run("BF.MGUARD ready").assert_error("wrong number of arguments");
+}
+
+#[test]
+fn mguard_lets_all_through_on_a_replica_that_may_be_behind() {
+    let server = Server::start(&[]);
+    let mut client = server.connect();
+    ready_filter(&mut client);
+    assert_eq!(client.run("BF.MGUARD users alder birch"), "[1, 0]");
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    client.run(&format!("REPLICAOF 127.0.0.1 {}", silent.local_addr().unwrap().port())).assert_ok();
+    assert_eq!(client.run("BF.MGUARD users alder birch"), "[1, 1]");
+    client.run("BF.UNREADY users").assert_error("READONLY");
+}
+
+#[test]
+fn unready_keeps_the_items_and_stops_a_rebuild_that_began_before_it() {
+    let mut server = Server::start(&[]);
+    let mut client = server.connect();
+    ready_filter(&mut client);
+    let token = client.run("BF.REBUILD users BEGIN").int();
+    client.run("BF.UNREADY users").assert_ok();
+    client.run("BF.UNREADY users").assert_ok();
+    server.crash_and_restart();
+
+    let mut client = server.connect();
+    client.run(&format!("BF.REBUILD users COMMIT {token}")).assert_error("aborted");
+    assert!(!is_ready(&mut client, "users"));
+    client.run("BF.ADD users imported");
+    client.run("BF.READY users").assert_ok();
+    assert_eq!(client.run("BF.MGUARD users alder imported birch"), "[1, 1, 0]");
+
+    client.run("BF.UNREADY mistyped").assert_error("not found");
+    client.run("SET text v").assert_ok();
+    client.run("BF.UNREADY text").assert_error("WRONGTYPE");
 }
 
 #[test]

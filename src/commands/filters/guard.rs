@@ -5,22 +5,33 @@ use super::options::{self, Placement, default_bloom};
 use super::{READ, WRITE, WRITES_ITEMS};
 use crate::engine::context::{Context, Keyword};
 use crate::engine::error::{Result, SYNTAX, wrong_arity};
-use crate::engine::table::{Command, Handler::*, Keys, Run, flags};
+use crate::engine::table::{Command, Flags, Handler::*, Keys, Run, flags};
 use crate::filter::{BATCH, all, positions};
-use crate::guard::{Family, GuardError, check, readiness, rebuild};
+use crate::guard::{Family, GuardError, Items, check, readiness, rebuild};
 use crate::keyspace::{Key, Value};
 use crate::node::Stat;
 use crate::resp::{Args, parse_integer};
+
+const GUARDS: Flags = flags!(READ | ITEMS | WHILE_RESYNCING);
 
 pub const COMMANDS: &[Command] = &[
     Command {
         name: "bf.guard",
         arity: -3,
         keys: Keys::Range { first: 1, last: 4, step: 3 },
-        flags: flags!(READ | ITEMS | WHILE_RESYNCING),
+        flags: GUARDS,
         run: Many(guard),
         syntax: "filter item [GET key]",
         summary: "Answers 0 if a ready filter surely lacks the item; else the cached string, or 1.",
+    },
+    Command {
+        name: "bf.mguard",
+        arity: -3,
+        keys: Keys::FIRST,
+        flags: GUARDS,
+        run: One(mguard),
+        syntax: "filter item...",
+        summary: "Answers 0 for each item that a ready filter surely lacks, and 1 for the others.",
     },
     Command {
         name: "bf.ready",
@@ -30,6 +41,15 @@ pub const COMMANDS: &[Command] = &[
         run: One(ready),
         syntax: "filter",
         summary: "Declares that a filter holds the whole set.",
+    },
+    Command {
+        name: "bf.unready",
+        arity: 2,
+        keys: Keys::FIRST,
+        flags: WRITE,
+        run: One(unready),
+        syntax: "filter",
+        summary: "Ends a filter's readiness and aborts its rebuild, keeping its items.",
     },
     Command {
         name: "bf.rebuild",
@@ -73,19 +93,29 @@ fn guard(ctx: &mut Context, run: Run) -> Result {
         }
         return Ok(());
     }
-    if ctx.gate.loading {
-        (0..run.count).for_each(|_| ctx.reply.integer(1));
-        return Ok(());
-    }
+    pass_or_stop(ctx, run.key, ItemArgs::of_run(run), (run.width() == 5).then_some(run.args));
+    Ok(())
+}
 
+fn mguard(ctx: &mut Context, args: Args) -> Result {
+    ctx.reply.array(args.len() - 2);
+    pass_or_stop(ctx, ctx.key(args.at(1)), ItemArgs::of(args.from(2)), None);
+    Ok(())
+}
+
+/// Replies with 0 for each item that is surely absent, and otherwise with 1. `gets` are the items'
+/// requests if those end in `GET key`, whose string then takes the place of the 1.
+#[inline]
+fn pass_or_stop(ctx: &mut Context, key: Key, items: ItemArgs, gets: Option<Args>) {
+    let count = items.count();
+    if ctx.gate.loading {
+        return (0..count).for_each(|_| ctx.reply.integer(1));
+    }
     let Context { txn, reply, tally, .. } = ctx;
     let mut answer = |start: usize, mask: u64, len: usize| {
-        if run.width() == 3 {
-            return reply.zeros_and_ones(mask, len);
-        }
-        let keys: smallvec::SmallVec<[Key; BATCH]> = (start..start + len)
-            .map(|index| Key::new(run.key.db, run.args.at(index * 5 + 4)))
-            .collect();
+        let Some(gets) = gets else { return reply.zeros_and_ones(mask, len) };
+        let keys: smallvec::SmallVec<[Key; BATCH]> =
+            (start..start + len).map(|index| Key::new(key.db, gets.at(index * 5 + 4))).collect();
         txn.prefetch(positions(mask & all(len)).map(|at| keys[at]));
         for (at, &key) in keys.iter().enumerate() {
             match (mask >> at & 1 == 1).then(|| txn.read(key)) {
@@ -101,28 +131,34 @@ fn guard(ctx: &mut Context, run: Run) -> Result {
             }
         }
     };
-    let stored = Family::Any.find(txn, run.key).ok().flatten();
+    let stored = Family::Any.find(txn, key).ok().flatten();
     let absent = match stored.filter(|stored| stored.is_ready() && !ctx.gate.may_be_behind) {
-        Some(stored) => check(stored, ItemArgs::of_run(run), txn.filter_time(), answer),
+        Some(stored) => check(stored, items, txn.filter_time(), answer),
         None => {
-            (0..run.count)
-                .step_by(BATCH)
-                .for_each(|start| answer(start, u64::MAX, BATCH.min(run.count - start)));
-            stored.inspect(|stored| stored.count_checks(run.count, 0));
-            ctx.node.warnings.note_unready_guard(run.key, run.count);
-            tally.add(Stat::UnguardedLookups, run.count);
+            for start in (0..count).step_by(BATCH) {
+                answer(start, u64::MAX, BATCH.min(count - start));
+            }
+            stored.inspect(|stored| stored.count_checks(count, 0));
+            ctx.node.warnings.note_unready_guard(key, count);
+            tally.add(Stat::UnguardedLookups, count);
             0
         }
     };
-    tally.add(Stat::FilterChecks, run.count);
+    tally.add(Stat::FilterChecks, count);
     tally.add(Stat::AbsentAnswers, absent);
-    Ok(())
 }
 
 fn ready(ctx: &mut Context, args: Args) -> Result {
     let key = ctx.key(args.at(1));
     readiness::declare(&mut ctx.txn, key)?;
     ctx.node.warnings.guard_became_ready(key);
+    ctx.reply.ok();
+    Ok(())
+}
+
+fn unready(ctx: &mut Context, args: Args) -> Result {
+    let key = ctx.key(args.at(1));
+    readiness::end(&mut ctx.txn, key)?;
     ctx.reply.ok();
     Ok(())
 }
