@@ -145,8 +145,15 @@ impl Blueprint {
                     (1..=MAX_SPAN).contains(&span),
                     "the window must be positive and at most 100 years",
                 )?;
-                let window =
-                    Window { seed, error_rate, capacity, expansion, span, generations: Vec::new() };
+                let window = Window {
+                    seed,
+                    error_rate,
+                    capacity,
+                    expansion,
+                    span,
+                    generations: Vec::new(),
+                    is_undated: false,
+                };
                 window.plan_generation()?;
                 Structure::Window(Box::new(window))
             }

@@ -135,8 +135,11 @@ impl Filter {
     }
 
     /// Adds an item, growing if need be. A Bloom filter returns whether it was new.
+    ///
+    /// A window keeps the item until it is next told the time, by an [`add`](Self::add) or an
+    /// [`Edit::Forget`], and counts the window from then.
     pub fn insert(&mut self, item: &[u8]) -> Result<bool, FilterError> {
-        Ok(self.add_growing(&[self.hasher().digest(item)], AddOptions::default())? != 0)
+        Ok(self.add_undated(&[self.hasher().digest(item)])? != 0)
     }
 
     /// [`contains`](Self::contains) for each item.
@@ -149,7 +152,16 @@ impl Filter {
 
     /// [`insert`](Self::insert) for each item, up to the first that fails.
     pub fn insert_many(&mut self, items: &[impl AsRef<[u8]>]) -> Result<Vec<bool>, FilterError> {
-        in_batches(self.hasher(), items, |batch| self.add_growing(batch, AddOptions::default()))
+        in_batches(self.hasher(), items, |batch| self.add_undated(batch))
+    }
+
+    #[inline]
+    fn add_undated(&mut self, digests: &[Digest]) -> Result<u64, FilterError> {
+        let new = self.add_growing(digests, AddOptions::default());
+        if let Structure::Window(window) = &mut self.0 {
+            window.note_undated_add();
+        }
+        new
     }
 }
 

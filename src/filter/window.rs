@@ -6,6 +6,8 @@
 //! an older one has the item, which would otherwise be forgotten with the older one.
 //!
 //! Time is an argument. If it steps back, adds go on to the newest generation and so last longer.
+//! An add that comes with no time keeps the newest generation alive until the window is next told
+//! the time, and counts as made then.
 
 use bytes::{Buf, BufMut};
 
@@ -24,6 +26,10 @@ pub(super) const MAX_SPAN: u64 = 100 * 366 * 86_400_000;
 
 const NEW_GENERATION: u8 = 0;
 const NEW_LAYER: u8 = 1;
+const DATE: u8 = 2;
+
+/// Added to the number of generations in a header.
+const UNDATED: u8 = 0x80;
 
 pub(super) struct Window {
     pub seed: u64,
@@ -34,6 +40,8 @@ pub(super) struct Window {
     pub span: u64,
     /// Oldest first. A slice without adds has none.
     pub generations: Vec<Generation>,
+    /// Whether the newest generation has adds that came with no time.
+    pub is_undated: bool,
 }
 
 pub(super) struct Generation {
@@ -74,10 +82,14 @@ impl Window {
             expansion: input.try_get_u16_le()?,
             span: input.try_get_u64_le()?,
             generations: Vec::new(),
+            is_undated: false,
         };
         ensure((sizing::MIN_RATE..1.0).contains(&window.error_rate) && window.expansion > 0)?;
         ensure((1..1 << 62).contains(&window.capacity) && (1..=MAX_SPAN).contains(&window.span))?;
-        for _ in 0..input.try_get_u8()? {
+        let generations = input.try_get_u8()?;
+        ensure(generations != UNDATED)?;
+        window.is_undated = generations & UNDATED != 0;
+        for _ in 0..generations & !UNDATED {
             window.generations.push(Generation::decode(input)?);
         }
         ensure(window.generations.len() <= Self::LIVE_GENERATIONS)?;
@@ -88,7 +100,28 @@ impl Window {
         generation.closes_at.saturating_add(self.span) <= now
     }
 
+    /// Call it after adding at time 0 for want of a better one.
+    pub fn note_undated_add(&mut self) {
+        self.is_undated = !self.generations.is_empty();
+    }
+
+    fn learns_time(&self, now: u64) -> bool {
+        self.is_undated && now > 0
+    }
+
+    /// Takes the adds that came with no time to have been made `now`.
+    fn date(&mut self, now: u64) {
+        let closes_at = now.saturating_add(self.slice());
+        if self.learns_time(now)
+            && let Some(newest) = self.generations.last_mut()
+        {
+            newest.closes_at = newest.closes_at.max(closes_at);
+            self.is_undated = false;
+        }
+    }
+
     fn forget(&mut self, now: u64) {
+        self.date(now);
         let ended = self.generations.iter().take_while(|old| self.has_ended(old, now)).count();
         self.generations.drain(..ended);
     }
@@ -123,11 +156,13 @@ impl Kind for Window {
     }
 
     fn check(&self, digests: &[Digest], now: u64) -> u64 {
-        self.check_among(&self.generations, digests, now)
+        let (dated, undated) =
+            self.generations.split_at(self.generations.len() - usize::from(self.is_undated));
+        self.check_among(dated, digests, now) | self.check_among(undated, digests, 0)
     }
 
     fn add(&mut self, digests: &[Digest], options: AddOptions) -> Added {
-        if self.open_generation(options.now).is_none() {
+        if self.learns_time(options.now) || self.open_generation(options.now).is_none() {
             return Added::default();
         }
         let newest = self.generations.len() - 1;
@@ -137,6 +172,9 @@ impl Kind for Window {
     }
 
     fn plan_growth(&self, digest: Digest, now: u64) -> Result<Growth, FilterError> {
+        if self.learns_time(now) {
+            return Ok(Growth { bytes: 0, plan: [&[DATE], &now.to_le_bytes()[..]].concat() });
+        }
         if let Some(open) = self.open_generation(now) {
             let mut growth = open.chain.plan_growth(digest, now)?;
             growth.plan.insert(0, NEW_LAYER);
@@ -164,6 +202,10 @@ impl Kind for Window {
                 Ok(())
             }
             Edit::Grow([NEW_LAYER, plan @ ..]) => self.newest_mut()?.apply(Edit::Grow(plan)),
+            Edit::Grow([DATE, now @ ..]) => {
+                self.forget((&mut &*now).try_get_u64_le()?);
+                Ok(())
+            }
             Edit::Insert(_) => self.newest_mut()?.apply(edit),
             Edit::Forget(now) => {
                 self.forget(now);
@@ -176,6 +218,7 @@ impl Kind for Window {
 
     fn reset(&mut self) {
         self.generations.clear();
+        self.is_undated = false;
     }
 
     fn encode(&self, out: &mut Vec<u8>) {
@@ -184,7 +227,7 @@ impl Kind for Window {
         out.put_u64_le(self.capacity);
         out.put_u16_le(self.expansion);
         out.put_u64_le(self.span);
-        out.put_u8(self.generations.len() as u8);
+        out.put_u8(self.generations.len() as u8 | if self.is_undated { UNDATED } else { 0 });
         self.generations.iter().for_each(|generation| generation.encode(out));
     }
 

@@ -83,3 +83,46 @@ fn a_clock_that_steps_back_forgets_nothing_early() {
     }
     assert_eq!([20_000, 50_000 + SPAN].map(|now| Binary.found(&filter, 0..17, now)), [17, 17]);
 }
+
+#[test]
+fn an_insert_is_present_at_any_time_and_ages_once_the_window_is_told_the_time() {
+    const TODAY: u64 = 1_800_000_000_000;
+    let is_present =
+        |filter: &Filter, now| filter.check(&[filter.hasher().digest(b"alder")], now) == 1;
+    let by_add = |filter: &mut Filter| Binary.add(filter, 1..2, TODAY);
+    let by_forgetting = |filter: &mut Filter| filter.apply(Edit::Forget(TODAY)).unwrap();
+    for earlier_add in [None, Some(TODAY - 10 * SPAN), Some(TODAY - 1)] {
+        for tell_time in [by_add, by_forgetting] {
+            let mut filter = window(100, 1e-9);
+            earlier_add.into_iter().for_each(|then| Binary.add(&mut filter, 0..1, then));
+            assert!(filter.insert(b"alder").unwrap());
+            assert!(filter.contains(b"alder") && is_present(&filter, TODAY), "{earlier_add:?}");
+
+            let mut copy = filter.duplicate().unwrap();
+            tell_time(&mut copy);
+            assert!(is_present(&copy, TODAY + SPAN), "{earlier_add:?}");
+            assert!(!is_present(&copy, TODAY + SPAN + SPAN / 4), "{earlier_add:?}");
+        }
+    }
+}
+
+#[test]
+fn inserts_among_timed_adds_are_never_forgotten_early() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut filter = window(50, 1e-9);
+    let mut added_at = Vec::new();
+    let mut now = 1_800_000_000_000;
+    for number in 0..2000u64 {
+        now += if rng.u8(..20) == 0 { rng.u64(..3 * SPAN) } else { rng.u64(..50) };
+        match rng.u8(..4) {
+            0 => drop(filter.insert_many(&[number.to_le_bytes()]).unwrap()),
+            _ => Binary.add(&mut filter, number..number + 1, now),
+        }
+        added_at.push(now);
+        if rng.u8(..10) == 0 {
+            filter.apply(Edit::Forget(now)).unwrap();
+        }
+        let first = added_at.partition_point(|&then| then + SPAN < now) as u64;
+        assert_eq!(Binary.found(&filter, first..number + 1, now), number + 1 - first, "{number}");
+    }
+}
