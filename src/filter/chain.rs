@@ -7,9 +7,9 @@
 use std::ops::{Deref, DerefMut};
 
 use bytes::{Buf, BufMut};
-use multiversion::multiversion;
 
 use super::array::{Array, Words, Writer};
+use super::cpu::with_best_instructions;
 use super::kind::{Kind, MAX_COUNT, MAX_LAYERS, all, ensure, plus, positions, prefetched};
 use super::{
     AddOptions, Added, BATCH, Digest, Edit, Estimate, FilterError, Growth, Hasher, LayerSummary,
@@ -258,51 +258,57 @@ impl<G: Geometry> Chain<G> {
 }
 
 /// The mask of those `candidates` that any of a chain's first `layers` may hold.
-///
-/// This and [`add_to_newest`] are mostly shifts, and are compiled a second time for processors that
-/// have BMI2's cheaper ones. The choice is made at run time, and the bits are the same.
-#[multiversion(targets("x86_64+avx2+bmi1+bmi2"))]
 pub(super) fn check_layers<G: Geometry>(
     layers: &[Layer<G>],
     digests: &[Digest],
     candidates: u64,
 ) -> u64 {
-    let mut found = 0;
-    // The newest layer is the largest, so the likeliest to end the search.
-    for (index, layer) in layers.iter().enumerate().rev() {
-        found |= layer.check(index, digests, candidates & !found);
-    }
-    found
+    with_best_instructions(
+        #[inline(always)]
+        move || {
+            let mut found = 0;
+            // The newest layer is the largest, so the likeliest to end the search.
+            for (index, layer) in layers.iter().enumerate().rev() {
+                found |= layer.check(index, digests, candidates & !found);
+            }
+            found
+        },
+    )
 }
 
 /// Adds the `unseen` digests to layer `index`, up to the first new one that finds it full.
-#[multiversion(targets("x86_64+avx2+bmi1+bmi2"))]
 fn add_to_newest<G: Geometry>(
     layer: &mut Layer<G>,
     index: usize,
     digests: &[Digest],
     unseen: u64,
 ) -> Added {
-    layer.prefetch_all_rounds(index, digests, unseen);
-    let geometry = layer.geometry;
-    let mut writer = layer.array.writer();
-    let mut new = 0;
-    let mut count = layer.count;
-    let mut taken = digests.len();
-    for at in positions(unseen) {
-        if count < layer.capacity {
-            let changed = u64::from(set_all_rounds(&geometry, &mut writer, digests[at], index));
-            count += changed;
-            new |= changed << at;
-        } else if !(0..geometry.rounds())
-            .all(|round| test_cells(&geometry, writer.words, digests[at], index, round))
-        {
-            taken = at;
-            break;
-        }
-    }
-    layer.count = count;
-    Added { taken, new, changed: new }
+    with_best_instructions(
+        #[inline(always)]
+        move || {
+            layer.prefetch_all_rounds(index, digests, unseen);
+            let geometry = layer.geometry;
+            let mut writer = layer.array.writer();
+            let mut new = 0;
+            let mut count = layer.count;
+            let mut taken = digests.len();
+            for at in positions(unseen) {
+                if count < layer.capacity {
+                    let changed =
+                        u64::from(set_all_rounds(&geometry, &mut writer, digests[at], index));
+                    count += changed;
+                    new |= changed << at;
+                } else if !(0..geometry.rounds())
+                    .all(|round| test_cells(&geometry, writer.words, digests[at], index, round))
+                {
+                    taken = at;
+                    break;
+                }
+            }
+            layer.count = count;
+            Added { taken, new, changed: new }
+        },
+    )
 }
 
 /// Sets the item's bits and returns whether any was off.

@@ -5,9 +5,16 @@ use bytemuck::{Pod, Zeroable};
 use super::redis::murmur;
 
 /// The 128-bit hash of an item under one filter's [`Hasher`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 #[repr(transparent)]
 pub struct Digest([u8; 16]);
+
+// SAFETY: a digest is an array of bytes and nothing else, so any bits are one. Deriving these would
+// make every user of the library build a parser of Rust.
+#[allow(unsafe_code)]
+unsafe impl Zeroable for Digest {}
+#[allow(unsafe_code)]
+unsafe impl Pod for Digest {}
 
 impl Digest {
     /// The low and the high 64 bits.

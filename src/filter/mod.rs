@@ -28,6 +28,7 @@ mod blocked;
 mod blueprint;
 mod chain;
 mod counting;
+mod cpu;
 mod cuckoo;
 mod digest;
 mod forecast;
@@ -39,11 +40,13 @@ mod sizing;
 mod window;
 
 pub use array::{Array, View};
+#[cfg(feature = "server")]
 pub(crate) use array::{is_all_zero, is_faulting_in, prefetch};
 pub use blueprint::{BloomParams, Blueprint, CuckooParams, Layout};
 pub use digest::{Digest, Hasher};
 pub use forecast::Forecast;
 pub use image::{Image, Misplaced, RedisHeader};
+#[cfg(feature = "server")]
 pub(crate) use kind::all;
 pub use kind::{AddOptions, Added, BATCH, Edit, Estimate, FilterKind, Growth, Summary, positions};
 pub use merge::MergePlan;
@@ -54,24 +57,33 @@ use kind::Kind;
 use redis::CuckooHeader;
 
 /// Why a filter could not do what was asked. It is then unchanged.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FilterError {
     /// It has no room for a new item and may not grow.
-    #[error("the filter is full")]
     Full,
     /// This many bytes could not be allocated.
-    #[error("cannot allocate {0} bytes")]
     NoMemory(usize),
     /// The settings or operands do not go together.
-    #[error("{0}")]
     Invalid(&'static str),
     /// This kind of filter has no such operation.
-    #[error("this kind of filter cannot do that")]
     Unsupported,
     /// A stored header or edit is cut short or has fields that cannot be right.
-    #[error("the filter's data is malformed")]
     Malformed,
 }
+
+impl std::fmt::Display for FilterError {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::Full => out.write_str("the filter is full"),
+            Self::NoMemory(bytes) => write!(out, "cannot allocate {bytes} bytes"),
+            Self::Invalid(cause) => out.write_str(cause),
+            Self::Unsupported => out.write_str("this kind of filter cannot do that"),
+            Self::Malformed => out.write_str("the filter's data is malformed"),
+        }
+    }
+}
+
+impl std::error::Error for FilterError {}
 
 impl From<bytes::TryGetError> for FilterError {
     fn from(_: bytes::TryGetError) -> Self {

@@ -8,7 +8,7 @@ use std::cell::RefCell;
 use std::f64::consts::LN_2;
 use std::num::NonZeroU8;
 
-use ahash::AHashMap;
+use hashbrown::HashMap;
 
 use super::FilterError;
 use super::blocked::{BLOCK_WORDS, Blocked, MAX_BLOCK_WORDS, MAX_PROBES, MAX_SECTIONS};
@@ -40,7 +40,7 @@ pub(super) fn layer(
     type Request = (u64, u64, bool, usize);
     thread_local! {
         // The search takes microseconds, and filters are created by the million with equal settings.
-        static SIZED: RefCell<AHashMap<Request, Blocked>> = RefCell::default();
+        static SIZED: RefCell<HashMap<Request, Blocked>> = RefCell::default();
     }
     SIZED.with_borrow_mut(|sized| {
         let request = (capacity, rate.to_bits(), scaling, index);

@@ -1,4 +1,4 @@
-//! The only `unsafe` in the crate: huge-page mappings and the prefetch hint.
+//! Huge-page mappings and the prefetch hint.
 //!
 //! On a filter larger than the cache, each is worth a factor of 1.3 to 2 in lookups.
 #![allow(unsafe_code)]
@@ -17,6 +17,7 @@ const HUGE_PAGE: usize = 2 << 20;
 static FAULTING_IN: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
 
 /// While this holds, one write to a new array may wait a millisecond for its huge page.
+#[cfg(feature = "server")]
 #[inline]
 pub fn is_faulting_in() -> bool {
     Arc::strong_count(&FAULTING_IN) > 1

@@ -11,7 +11,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::FilterError;
 use memory::Mapping;
-pub(crate) use memory::{is_faulting_in, prefetch};
+#[cfg(feature = "server")]
+pub(crate) use memory::is_faulting_in;
+pub(crate) use memory::prefetch;
 use view::Preserved;
 pub use view::View;
 
@@ -117,6 +119,7 @@ impl Array {
     }
 }
 
+#[cfg(feature = "server")]
 pub(crate) fn is_all_zero(bytes: &[u8]) -> bool {
     bytes.chunks(256).all(|part| part == &[0; 256][..part.len()])
 }

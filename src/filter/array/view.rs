@@ -1,10 +1,9 @@
 //! Reading an array from start to end while its filter goes on being written.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use ahash::AHashMap;
-use parking_lot::Mutex;
+use hashbrown::HashMap;
 
 use super::{Array, Shared, Storage, Words};
 
@@ -20,7 +19,7 @@ pub(super) struct Preserved {
 #[derive(Default)]
 struct Chunks {
     already_read: usize,
-    old: AHashMap<usize, Vec<u8>>,
+    old: HashMap<usize, Vec<u8>>,
 }
 
 impl Preserved {
@@ -29,11 +28,15 @@ impl Preserved {
         self.active.load(Relaxed)
     }
 
+    fn chunks(&self) -> MutexGuard<'_, Chunks> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// Called before word `index` changes.
     #[cold]
     pub fn keep(&self, words: Words, index: usize) {
         let start = index * 8 / CHUNK_BYTES * CHUNK_BYTES;
-        let mut state = self.state.lock();
+        let mut state = self.chunks();
         if start >= state.already_read && self.is_active() {
             state.old.entry(start).or_insert_with(|| {
                 let mut bytes = Vec::new();
@@ -95,7 +98,7 @@ impl View {
             Source::Exact(shared) => {
                 for at in (start..self.position).step_by(CHUNK_BYTES) {
                     let len = CHUNK_BYTES.min(self.position - at);
-                    let mut state = shared.preserved.state.lock();
+                    let mut state = shared.preserved.chunks();
                     state.already_read = at + CHUNK_BYTES;
                     match state.old.remove(&at) {
                         Some(old) => out.extend_from_slice(&old[..len]),
@@ -111,7 +114,7 @@ impl View {
 impl Drop for View {
     fn drop(&mut self) {
         if let Source::Exact(shared) = &self.source {
-            let mut state = shared.preserved.state.lock();
+            let mut state = shared.preserved.chunks();
             shared.preserved.active.store(false, Relaxed);
             *state = Chunks::default();
         }

@@ -11,10 +11,10 @@ mod table;
 
 use bytes::{Buf, BufMut};
 use hashbrown::HashMap;
-use multiversion::multiversion;
 use smallvec::SmallVec;
 
 use super::array::Array;
+use super::cpu::with_best_instructions;
 use super::kind::{Kind, MAX_ARRAY_BYTES, MAX_COUNT, all, ensure, plus, positions};
 use super::redis::CuckooHeader;
 use super::{
@@ -45,7 +45,7 @@ pub(super) struct Cuckoo {
     header: CuckooHeader,
     base_width: u32,
     tables: Vec<Table>,
-    repeats: HashMap<RepeatKey, u64, ahash::RandomState>,
+    repeats: HashMap<RepeatKey, u64>,
 }
 
 fn repeat_key(level: u32, located: Located) -> RepeatKey {
@@ -261,20 +261,23 @@ impl Cuckoo {
     }
 }
 
-/// Compiled twice, as [`check_layers`](super::chain::check_layers) is.
-#[multiversion(targets("x86_64+avx2+bmi1+bmi2"))]
 fn check_tables(tables: &[Table], digests: &[Digest]) -> u64 {
-    let mut found = 0;
-    let mut located = SmallVec::<[_; BATCH]>::new();
-    for table in tables.iter().rev() {
-        let unfound = positions(all(digests.len()) & !found);
-        located.clear();
-        located.extend(unfound.map(|at| (at, table.prefetch(digests[at]))));
-        for &(at, place) in &located {
-            found |= u64::from(table.holds(place)) << at;
-        }
-    }
-    found
+    with_best_instructions(
+        #[inline(always)]
+        move || {
+            let mut found = 0;
+            let mut located = SmallVec::<[_; BATCH]>::new();
+            for table in tables.iter().rev() {
+                let unfound = positions(all(digests.len()) & !found);
+                located.clear();
+                located.extend(unfound.map(|at| (at, table.prefetch(digests[at]))));
+                for &(at, place) in &located {
+                    found |= u64::from(table.holds(place)) << at;
+                }
+            }
+            found
+        },
+    )
 }
 
 impl Kind for Cuckoo {
