@@ -115,13 +115,16 @@ fn unite<G: Geometry>(
     counts: &[u64],
 ) -> Result<(), FilterError> {
     ensure(counts.len() >= from.layers.len() && counts.iter().all(|&count| count <= MAX_COUNT))?;
-    for (index, layer) in from.layers.iter().enumerate() {
-        if index == into.layers.len() {
-            let array = Array::zeroed(layer.geometry.bytes())?;
-            into.layers.push(Layer { array, count: 0, ..*layer });
-        }
-        into.layers[index].array.unite(&layer.array);
-        into.layers[index].count = counts[index];
+    // All are allocated before any bit is set, so that a failure changes nothing.
+    let blank = |layer: &Layer<G>| {
+        Array::zeroed(layer.geometry.bytes()).map(|array| Layer { array, count: 0, ..*layer })
+    };
+    let lacking: Vec<_> =
+        from.layers.iter().skip(into.layers.len()).map(blank).collect::<Result<_, _>>()?;
+    lacking.into_iter().for_each(|layer| into.layers.push(layer));
+    for ((into, from), &count) in into.layers.iter_mut().zip(&*from.layers).zip(counts) {
+        into.array.unite(&from.array);
+        into.count = count;
     }
     Ok(())
 }

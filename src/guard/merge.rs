@@ -5,7 +5,7 @@ use crate::filter::Filter;
 use crate::keyspace::{Key, KeyChange, Txn};
 
 /// Adds the items of `sources` to the filter under `key`, which is created if it is missing.
-/// The sources are distinct, and `key` is not among them.
+/// The sources are distinct, and `key` is not among them. If it fails, nothing has changed.
 pub fn merge(txn: &mut Txn, key: Key, sources: &[Key]) -> Result {
     let filters: Vec<&Filter> = sources
         .iter()
@@ -22,14 +22,24 @@ pub fn merge(txn: &mut Txn, key: Key, sources: &[Key]) -> Result {
         }
         (None, None) => return Err(GuardError::NotFound),
     };
+    // The source with the most layers goes first. Its merge allocates all that the union needs, so
+    // no later one can fail with the work half done.
+    let mut in_order = sources.to_vec();
+    let deepest = (0..filters.len()).max_by_key(|&at| filters[at].summary().layers);
+    deepest.into_iter().for_each(|at| in_order.swap(0, at));
+    let is_new = blank.is_some();
+
     sources.iter().try_for_each(|&source| txn.settle_source(source))?;
     txn.make_room(plan.bytes + blank.as_ref().map_or(0, |(_, bytes)| *bytes), &[key])?;
     if let Some((blank, _)) = blank {
         txn.create_filter(key, blank)?;
     }
     let counts: Vec<u8> = plan.counts.iter().flat_map(|count| count.to_le_bytes()).collect();
-    for &source in sources {
-        txn.apply(key, KeyChange::Merge { source, counts: &counts })?;
+    let merged = in_order
+        .into_iter()
+        .try_for_each(|source| txn.apply(key, KeyChange::Merge { source, counts: &counts }));
+    if merged.is_err() && is_new {
+        txn.delete(key);
     }
-    Ok(())
+    Ok(merged?)
 }

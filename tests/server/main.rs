@@ -10,6 +10,7 @@ mod crashes;
 mod damage;
 mod docs;
 mod failover;
+mod filter_limits;
 mod golden;
 mod guard;
 mod keys;
