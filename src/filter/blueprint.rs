@@ -157,7 +157,7 @@ impl Blueprint {
                 window.plan_generation()?;
                 Structure::Window(Box::new(window))
             }
-            None if counting => Structure::Counting(Box::new(Counting(Chain::planned(
+            None if counting => Structure::Counting(Box::new(Counting::new(Chain::planned(
                 seed, error_rate, capacity, expansion,
             )?))),
             None => Structure::Bloom(Chain::planned(seed, error_rate, capacity, expansion)?),
@@ -205,9 +205,7 @@ impl Blueprint {
         let input = &mut header;
         let blueprint = match input.try_get_u8()? {
             tag::BLOOM => Self::of(Structure::Bloom(Chain::decode_seeded(input)?)),
-            tag::COUNTING => {
-                Self::of(Structure::Counting(Box::new(Counting(Chain::decode_seeded(input)?))))
-            }
+            tag::COUNTING => Self::of(Structure::Counting(Box::new(Counting::decode(input)?))),
             tag::WINDOW => Self::of(Structure::Window(Box::new(Window::decode(input)?))),
             tag::CUCKOO => Self::of(Structure::Cuckoo(Box::new(Cuckoo::decode(input)?))),
             tag::REDIS_BLOOM => Self::redis_bloom(&BloomHeader::decode(input)?)?,

@@ -61,7 +61,7 @@ impl Blueprint {
         match &self.0.0 {
             Structure::Bloom(chain) => follow(chain, chain.layers[0].geometry, items),
             Structure::Counting(counting) => {
-                follow(&counting.0, counting.0.layers[0].geometry.blocked, items)
+                follow(&counting.chain, counting.chain.layers[0].geometry.blocked, items)
             }
             Structure::Window(window) => {
                 let chain = window.plan_generation()?;

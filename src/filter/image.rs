@@ -4,7 +4,7 @@ use bytes::{Buf, BufMut};
 
 use super::array::{Array, View};
 use super::redis::{BloomHeader, CuckooHeader};
-use super::{Blueprint, Filter, FilterError, tag};
+use super::{Blueprint, Filter, FilterError, Structure, tag};
 
 /// A filter as it was at one moment, to be read while the filter goes on being written.
 ///
@@ -15,6 +15,8 @@ pub struct Image {
     pub header: Vec<u8>,
     /// Oldest first.
     pub arrays: Vec<View>,
+    /// The oldest version of the format that has such a header.
+    pub version: u64,
 }
 
 /// The header of a filter in one of RedisBloom's layouts.
@@ -66,7 +68,12 @@ impl Filter {
         let exact = written_meanwhile && self.can_remove();
         let mut arrays = Vec::new();
         self.inner().arrays(&mut |array, len| arrays.push(array.view(len, exact)));
-        Image { header: self.header(), arrays }
+        let version = match &self.0 {
+            Structure::Counting(counting) if counting.has_waiting_deletes() => 2,
+            Structure::Window(window) if window.is_undated => 2,
+            _ => 1,
+        };
+        Image { header: self.header(), arrays, version }
     }
 
     /// The memory that [`detach_images`](Self::detach_images) would allocate.

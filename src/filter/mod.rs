@@ -252,6 +252,18 @@ impl Filter {
         self.inner_mut().remove(digest)
     }
 
+    /// [`remove`](Self::remove) as logs of version 1 mean it: a counting filter drops a delete that
+    /// matches in several layers.
+    #[doc(hidden)]
+    pub fn remove_without_waiting(&mut self, digest: Digest) -> Result<bool, FilterError> {
+        match &mut self.0 {
+            Structure::Counting(counting) => {
+                Ok(counting.remove_if_clear(digest) != counting::Removal::Absent)
+            }
+            _ => self.remove(digest),
+        }
+    }
+
     /// How many copies a cuckoo or counting filter holds; never too few, until counters stick at 15.
     pub fn count(&self, digest: Digest) -> Result<u64, FilterError> {
         self.inner().count(digest)

@@ -7,7 +7,7 @@
 use bytes::{Buf, BufMut};
 
 use super::{DATABASES, Expiry, Key};
-use crate::filter::{Edit, FilterError};
+use crate::filter::{Digest, Edit, FilterError};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Change<'a> {
@@ -45,11 +45,22 @@ pub enum KeyChange<'a> {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum FilterChange<'a> {
     Edit(Generation, Edit<'a>),
-    BeginLoading { dump_id: u64 },
-    Chunk { offset: u64, bytes: &'a [u8] },
+    /// The removal in logs of version 1, which is no longer written.
+    RemoveWithoutWaiting(&'a [Digest]),
+    BeginLoading {
+        dump_id: u64,
+    },
+    Chunk {
+        offset: u64,
+        bytes: &'a [u8],
+    },
     Ready(bool),
     Clear,
-    BeginRebuild { token: u64, cold: bool, header: &'a [u8] },
+    BeginRebuild {
+        token: u64,
+        cold: bool,
+        header: &'a [u8],
+    },
     SpoilRebuild,
     CommitRebuild,
     AbortRebuild,
@@ -182,13 +193,16 @@ impl<'a> FilterChange<'a> {
             Self::SpoilRebuild => (23, none),
             Self::CommitRebuild => (24, none),
             Self::AbortRebuild => (25, none),
+            Self::RemoveWithoutWaiting(digests) => {
+                (33, Fields { bytes: Some(bytemuck::cast_slice(digests)), ..none })
+            }
             Self::Edit(generation, edit) => {
                 let (code, fields) = match edit {
                     Edit::Insert(digests) => {
                         (32, Fields { bytes: Some(bytemuck::cast_slice(digests)), ..none })
                     }
                     Edit::Remove(digests) => {
-                        (33, Fields { bytes: Some(bytemuck::cast_slice(digests)), ..none })
+                        (37, Fields { bytes: Some(bytemuck::cast_slice(digests)), ..none })
                     }
                     Edit::Grow(plan) => (34, Fields { bytes: Some(plan), ..none }),
                     Edit::Compact => (35, none),
@@ -216,10 +230,11 @@ impl<'a> FilterChange<'a> {
             23 => Self::SpoilRebuild,
             24 => Self::CommitRebuild,
             25 => Self::AbortRebuild,
+            33 => Self::RemoveWithoutWaiting(take_digests(input)?),
             _ => {
                 let edit = match code & !NEXT {
                     32 => Edit::Insert(take_digests(input)?),
-                    33 => Edit::Remove(take_digests(input)?),
+                    37 => Edit::Remove(take_digests(input)?),
                     34 => Edit::Grow(take_bytes(input)?),
                     35 => Edit::Compact,
                     36 => Edit::Forget(input.try_get_u64_le()?),

@@ -33,7 +33,11 @@ impl FilterChange<'_> {
             Self::Edit(_, Edit::Grow(_)) => {
                 filter.can_remove() || filter.next_forgetting().is_some()
             }
-            Self::Edit(..) | Self::Chunk { .. } | Self::Clear | Self::CommitRebuild => true,
+            Self::Edit(..)
+            | Self::RemoveWithoutWaiting(_)
+            | Self::Chunk { .. }
+            | Self::Clear
+            | Self::CommitRebuild => true,
             Self::BeginLoading { .. }
             | Self::Ready(_)
             | Self::BeginRebuild { .. }

@@ -180,6 +180,11 @@ impl StoredFilter {
     pub(super) fn perform(&mut self, change: FilterChange) -> Result<(), FilterError> {
         match change {
             FilterChange::Edit(generation, edit) => self.generation_mut(generation)?.apply(edit)?,
+            FilterChange::RemoveWithoutWaiting(digests) => {
+                for &digest in digests {
+                    self.filter.remove_without_waiting(digest)?;
+                }
+            }
             FilterChange::BeginLoading { dump_id } => {
                 let len = self.filter.array_lengths().iter().sum::<usize>() as u64;
                 self.state_mut().loading =

@@ -162,3 +162,17 @@ fn steady_churn_at_capacity_does_not_grow_it() {
         );
     }
 }
+
+#[test]
+fn it_keeps_its_size_under_steady_churn_whether_full_or_grown() {
+    for capacity in [10_000, 5000, 100] {
+        let mut filter = Filter::cuckoo(CuckooParams::new(capacity, 0.01)).unwrap();
+        Binary.add(&mut filter, 0..10_000, 0);
+        let layers = filter.summary().layers;
+        let bytes = filter.bytes();
+        crate::churn(&mut filter, 10_000, 1_000_000);
+        let case = format!("{capacity}: {bytes} bytes, then {}", filter.bytes());
+        assert_eq!((filter.summary().items, filter.summary().layers), (10_000, layers), "{case}");
+        assert!(filter.bytes() < bytes * 3 / 2, "{case}");
+    }
+}

@@ -85,6 +85,21 @@ fn assert_keeps_both_promises(filter: &Filter, items: u64, rate: f64) {
     assert_within_rate(Shape::Binary.false_positives(filter, probes, 0), probes, rate, &case);
 }
 
+/// Replaces an item with a new one, `pairs` times, in a filter that has the first `items` of
+/// [`Shape::Binary`]. The oldest tenth stay, and the others go in random order.
+fn churn(filter: &mut Filter, items: u64, pairs: u64) {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut held = Shape::Binary.digests(filter, 0..items);
+    for number in items..items + pairs {
+        let new = Shape::Binary.digest(filter, number);
+        let at = rng.usize(held.len() / 10..held.len());
+        let old = std::mem::replace(&mut held[at], new);
+        assert!(filter.remove(old).unwrap(), "an item was absent after {number} adds");
+        filter.add_growing(&[new], AddOptions::default()).unwrap();
+    }
+    assert!(held.iter().all(|&digest| filter.check(&[digest], 0) == 1));
+}
+
 fn bits_per_item(filter: &Filter, items: u64) -> f64 {
     filter.bytes() as f64 * 8.0 / items as f64
 }

@@ -18,7 +18,7 @@ pub fn write_filter(out: &mut Output, image: FilterImage) -> io::Result<()> {
         Some(RedisHeader::Bloom(header)) => write_redis_bloom(out, &header, current)?,
         Some(RedisHeader::Cuckoo(header)) => write_redis_cuckoo(out, header, current)?,
         None => {
-            out.length(const { NATIVE.id() });
+            out.length(ModuleType { version: current.version, ..NATIVE }.id());
             out.string_field(&current.header)?;
             out.string_field(&state)?;
             current.arrays.into_iter().try_for_each(|array| out.piece_fields(array))?;

@@ -41,7 +41,8 @@ struct ModuleType {
     version: u64,
 }
 
-const NATIVE: ModuleType = ModuleType { name: *b"bloomgate", version: 1 };
+/// The newest that we read. A filter is written in the oldest version that can hold it.
+const NATIVE: ModuleType = ModuleType { name: *b"bloomgate", version: 2 };
 const REDIS_BLOOM: ModuleType = ModuleType { name: *b"MBbloom--", version: 4 };
 const REDIS_CUCKOO: ModuleType = ModuleType { name: *b"MBbloomCF", version: 4 };
 

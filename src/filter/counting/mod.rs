@@ -1,11 +1,16 @@
 //! A counting Bloom filter: the native layout with a 4-bit counter in place of each bit.
 //!
-//! No counter that an item needs ever reaches zero. One that hits its maximum sticks there, and a
-//! delete that matches in several layers decrements none, since it cannot tell which is the item's.
-//! So that this stays rare, a repeat is counted in the layer that already matches it.
+//! No counter that an item needs ever reaches zero, and one that hits its maximum sticks there.
+//!
+//! A delete that matches in several layers cannot tell which is the item's, so it waits. The item
+//! always matches in its own layer, but its chance matches end as other items go. Each delete looks
+//! again at one that waits, and carries it out if its layer has become clear. So that waiting stays
+//! rare, a repeat is counted in the layer that already matches it.
 //!
 //! A layer is full when enough counters are in use, whatever its count of adds: repeats take no
 //! room, and deletes make room again.
+
+mod waiting;
 
 use bytes::{Buf, BufMut};
 
@@ -17,6 +22,7 @@ use super::{
     AddOptions, Added, BATCH, Digest, Edit, Estimate, FilterError, Growth, Hasher, LayerSummary,
     Summary, sizing,
 };
+use waiting::Waiting;
 
 const STUCK: u64 = 15;
 
@@ -144,11 +150,82 @@ impl Layer<Counters> {
     }
 }
 
-pub(super) struct Counting(pub Chain<Counters>);
+pub(super) struct Counting {
+    pub chain: Chain<Counters>,
+    waiting: Waiting,
+}
+
+/// What trying to remove one copy of an item did.
+#[derive(PartialEq, Eq)]
+pub(super) enum Removal {
+    Absent,
+    Done,
+    /// Nothing, since several layers match.
+    Unclear,
+}
 
 impl Counting {
+    pub fn new(chain: Chain<Counters>) -> Self {
+        Self { chain, waiting: Waiting::default() }
+    }
+
+    pub fn decode(input: &mut &[u8]) -> Result<Self, FilterError> {
+        Ok(Self { chain: Chain::decode_seeded(input)?, waiting: Waiting::decode(input)? })
+    }
+
+    pub fn has_waiting_deletes(&self) -> bool {
+        self.waiting.digests() > 0
+    }
+
+    pub fn remove_if_clear(&mut self, digest: Digest) -> Removal {
+        let matches = {
+            let mut layers = self.matching_layers(digest);
+            (layers.next(), layers.next())
+        };
+        match matches {
+            (None, _) => Removal::Absent,
+            (Some(index), None) => {
+                self.chain.layers[index].step(index, digest, false);
+                Removal::Done
+            }
+            (Some(_), Some(_)) => Removal::Unclear,
+        }
+    }
+
+    /// Past the bound on their memory a delete is dropped, which only keeps its item.
+    fn let_wait(&mut self, digest: Digest) {
+        let most_digests = self.chain.summary().capacity / 4 + 16;
+        if (self.waiting.digests() as u64) < most_digests {
+            self.waiting.push(digest);
+        }
+    }
+
+    /// Looks again at the waiting delete next to `near`. Digests are random, so each gets its turn.
+    fn retry_one(&mut self, near: Digest) {
+        let Some((digest, deletes)) = self.waiting.next_from(near) else { return };
+        let most_copies = |(index, layer): (usize, &Layer<Counters>)| {
+            let least = layer.least_counter(index, digest);
+            (if least == STUCK { MAX_COUNT } else { least }, index)
+        };
+        let mut in_all = 0;
+        let layers = self.chain.layers.iter().enumerate().map(most_copies);
+        let likeliest = layers.inspect(|&(copies, _)| in_all += copies).max();
+        match likeliest {
+            _ if deletes == 0 || in_all == 0 => self.waiting.remove(digest),
+            // The layers hold a copy for each delete. If the others cannot have them all, this has one.
+            Some((copies, index)) if deletes > in_all - copies => {
+                self.chain.layers[index].step(index, digest, false);
+                self.waiting.take_one(digest);
+                if deletes == 1 {
+                    self.waiting.remove(digest);
+                }
+            }
+            _ => {}
+        }
+    }
+
     fn matching_layers(&self, digest: Digest) -> impl Iterator<Item = usize> {
-        let newest_first = self.0.layers.iter().enumerate().rev();
+        let newest_first = self.chain.layers.iter().enumerate().rev();
         newest_first
             .filter(move |(index, layer)| layer.check(*index, &[digest], 1) != 0)
             .map(|(index, _)| index)
@@ -157,38 +234,41 @@ impl Counting {
 
 impl Kind for Counting {
     fn hasher(&self) -> Hasher {
-        self.0.hasher()
+        self.chain.hasher()
     }
 
     fn prefetch(&self, digest: Digest) {
-        self.0.prefetch(digest);
+        self.chain.prefetch(digest);
     }
 
     fn check(&self, digests: &[Digest], now: u64) -> u64 {
-        self.0.check(digests, now)
+        self.chain.check(digests, now)
     }
 
     fn add(&mut self, digests: &[Digest], _: AddOptions) -> Added {
-        for (index, layer) in self.0.layers.iter().enumerate() {
+        for (index, layer) in self.chain.layers.iter().enumerate() {
             layer.prefetch_all_rounds(index, digests, all(digests.len()));
         }
         let mut added = Added::default();
         for (at, &digest) in digests.iter().enumerate() {
-            let layers = &self.0.layers;
+            let layers = &self.chain.layers;
             let with_room = layers.iter().position(Layer::has_room);
-            let index = match with_room {
-                Some(0) if layers.len() == 1 => with_room,
-                _ => self.matching_layers(digest).next().or(with_room),
+            let matching = match with_room {
+                Some(0) if layers.len() == 1 => None,
+                _ => self.matching_layers(digest).next(),
             };
-            let Some(index) = index else { break };
-            added.new |= u64::from(self.0.layers[index].step(index, digest, true)) << at;
+            // The copy that a waiting delete left behind serves again.
+            if matching.is_none() || !self.waiting.take_one(digest) {
+                let Some(index) = matching.or(with_room) else { break };
+                added.new |= u64::from(self.chain.layers[index].step(index, digest, true)) << at;
+            }
             added.taken += 1;
         }
         Added { changed: all(added.taken), ..added }
     }
 
     fn plan_growth(&self, digest: Digest, now: u64) -> Result<Growth, FilterError> {
-        self.0.plan_growth(digest, now)
+        self.chain.plan_growth(digest, now)
     }
 
     fn apply(&mut self, edit: Edit) -> Result<(), FilterError> {
@@ -196,24 +276,23 @@ impl Kind for Counting {
             Edit::Insert(digests) => digests.chunks(BATCH).try_for_each(|batch| {
                 ensure(self.add(batch, AddOptions::default()).taken == batch.len())
             }),
-            _ => self.0.apply(edit),
+            _ => self.chain.apply(edit),
         }
     }
 
     fn remove(&mut self, digest: Digest) -> Result<bool, FilterError> {
-        let matches = {
-            let mut layers = self.matching_layers(digest);
-            (layers.next(), layers.next())
-        };
-        if let (Some(index), None) = matches {
-            self.0.layers[index].step(index, digest, false);
+        match self.remove_if_clear(digest) {
+            Removal::Absent => return Ok(false),
+            Removal::Done => {}
+            Removal::Unclear => self.let_wait(digest),
         }
-        Ok(matches.0.is_some())
+        self.retry_one(digest);
+        Ok(true)
     }
 
     fn count(&self, digest: Digest) -> Result<u64, FilterError> {
         Ok(self
-            .0
+            .chain
             .layers
             .iter()
             .enumerate()
@@ -222,35 +301,38 @@ impl Kind for Counting {
     }
 
     fn reset(&mut self) {
-        self.0.reset();
-        self.0.layers[0].geometry.in_use = 0;
+        self.chain.reset();
+        self.chain.layers[0].geometry.in_use = 0;
+        self.waiting = Waiting::default();
     }
 
     fn encode(&self, out: &mut Vec<u8>) {
-        self.0.encode(out);
+        self.chain.encode(out);
+        self.waiting.encode(out);
     }
 
     fn arrays<'a>(&'a self, visit: &mut dyn FnMut(&'a Array, usize)) {
-        self.0.arrays(visit);
+        self.chain.arrays(visit);
     }
 
     fn arrays_mut(&mut self) -> Vec<(usize, &mut Array)> {
-        self.0.arrays_mut()
+        self.chain.arrays_mut()
     }
 
     fn overhead(&self) -> usize {
-        size_of::<Self>() + self.0.overhead()
+        size_of::<Self>() + self.chain.overhead() + self.waiting.bytes()
     }
 
     fn summary(&self) -> Summary {
-        self.0.summary()
+        let summary = self.chain.summary();
+        Summary { items: summary.items.saturating_sub(self.waiting.total()), ..summary }
     }
 
     fn layers(&self) -> Vec<LayerSummary> {
-        self.0.layers()
+        self.chain.layers()
     }
 
     fn estimate(&self) -> Estimate {
-        self.0.estimate()
+        self.chain.estimate()
     }
 }
