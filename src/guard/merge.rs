@@ -1,8 +1,8 @@
 //! The union of stored Bloom filters.
 
-use super::{Family, GuardError, Result, require_complete, require_whole};
+use super::{Family, GuardError, Result, readiness, require_complete, require_whole};
 use crate::filter::Filter;
-use crate::keyspace::{Key, KeyChange, Txn};
+use crate::keyspace::{Key, KeyChange, StoredFilter, Txn};
 
 /// Adds the items of `sources` to the filter under `key`, which is created if it is missing.
 /// The sources are distinct, and `key` is not among them. If it fails, nothing has changed.
@@ -27,6 +27,9 @@ pub fn merge(txn: &mut Txn, key: Key, sources: &[Key]) -> Result {
     let mut in_order = sources.to_vec();
     let deepest = (0..filters.len()).max_by_key(|&at| filters[at].summary().layers);
     deepest.into_iter().for_each(|at| in_order.swap(0, at));
+    let lacks_items = sources
+        .iter()
+        .any(|&source| Family::Bloom.existing(txn, source).is_ok_and(StoredFilter::lacks_items));
     let is_new = blank.is_some();
 
     sources.iter().try_for_each(|&source| txn.settle_source(source))?;
@@ -41,5 +44,9 @@ pub fn merge(txn: &mut Txn, key: Key, sources: &[Key]) -> Result {
     if merged.is_err() && is_new {
         txn.delete(key);
     }
-    Ok(merged?)
+    merged?;
+    if lacks_items {
+        readiness::note_refusal(txn, key)?;
+    }
+    Ok(())
 }

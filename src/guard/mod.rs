@@ -29,6 +29,8 @@ pub enum GuardError {
     HalfLoaded,
     /// It stands in for a filter whose first rebuild has not ended.
     Incomplete,
+    /// It has refused an item, so it cannot be declared ready.
+    LacksItems,
     /// Only a plain Bloom filter has generations.
     NotRebuildable,
     NoRebuild,

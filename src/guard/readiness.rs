@@ -1,10 +1,12 @@
 //! A ready filter is declared to hold its whole set, so a guard may pass on its "absent".
 
-use super::{Family, Result, require_complete};
+use super::{Family, GuardError, Result, require_complete};
 use crate::keyspace::{FilterChange, Key, Txn};
 
 pub fn declare(txn: &mut Txn, key: Key) -> Result {
-    require_complete(Family::Any.existing(txn, key)?)?;
+    if require_complete(Family::Any.existing(txn, key)?)?.lacks_items() {
+        return Err(GuardError::LacksItems);
+    }
     Ok(txn.change_filter(key, FilterChange::Ready(true))?)
 }
 
@@ -22,7 +24,7 @@ pub fn end(txn: &mut Txn, key: Key) -> Result {
     Ok(())
 }
 
-/// Empties the filter, ends its readiness and aborts its rebuild.
+/// Empties the filter, which is then as new: not ready, not being rebuilt, and lacking nothing.
 pub fn clear(txn: &mut Txn, key: Key) -> Result {
     // The old arrays are freed at once, unless a snapshot still needs them.
     let shared = Family::Any.whole(txn, key)?.filter().bytes_shared_with_images();
@@ -32,15 +34,18 @@ pub fn clear(txn: &mut Txn, key: Key) -> Result {
     Ok(txn.change_filter(key, FilterChange::Clear)?)
 }
 
-/// Clients do not raise on an error inside an array, so the application may think that a refused
-/// item is in.
+/// Keeps the filter from being ready until it is rebuilt or cleared. Clients do not raise on an
+/// error inside an array, so the application may think that the refused item is in.
 #[cold]
 pub fn note_refusal(txn: &mut Txn, key: Key) -> Result {
-    if Family::Any.existing(txn, key)?.is_ready() {
-        txn.change_filter(key, FilterChange::Ready(false))?;
+    let stored = Family::Any.existing(txn, key)?;
+    if stored.is_ready() {
         log::warn!(
-            "{key} had to refuse an item, so it is no longer ready: BF.GUARD lets every lookup through until it is rebuilt"
+            "{key} lacks an item that had to be refused, so it is no longer ready: BF.GUARD lets every lookup through until it is rebuilt"
         );
+    }
+    if !stored.lacks_items() {
+        txn.change_filter(key, FilterChange::LacksItems)?;
     }
     Ok(())
 }

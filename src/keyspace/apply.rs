@@ -76,7 +76,7 @@ impl Txn<'_> {
         received: usize,
     ) -> Result<(), WriteError> {
         match value {
-            OwnedValue::Filter(stored) => self.restore_filter(key, stored.into_filter(), received),
+            OwnedValue::Filter(stored) => self.restore_filter(key, stored, received),
             OwnedValue::Text(text) => {
                 self.apply(key, KeyChange::SetText { text: &text, expiry: Expiry::NEVER })
             }

@@ -55,6 +55,8 @@ pub enum FilterChange<'a> {
         bytes: &'a [u8],
     },
     Ready(bool),
+    /// The filter cannot be ready until it is cleared or a rebuild is committed.
+    LacksItems,
     Clear,
     BeginRebuild {
         token: u64,
@@ -193,6 +195,7 @@ impl<'a> FilterChange<'a> {
             Self::SpoilRebuild => (23, none),
             Self::CommitRebuild => (24, none),
             Self::AbortRebuild => (25, none),
+            Self::LacksItems => (26, none),
             Self::RemoveWithoutWaiting(digests) => {
                 (33, Fields { bytes: Some(bytemuck::cast_slice(digests)), ..none })
             }
@@ -230,6 +233,7 @@ impl<'a> FilterChange<'a> {
             23 => Self::SpoilRebuild,
             24 => Self::CommitRebuild,
             25 => Self::AbortRebuild,
+            26 => Self::LacksItems,
             33 => Self::RemoveWithoutWaiting(take_digests(input)?),
             _ => {
                 let edit = match code & !NEXT {

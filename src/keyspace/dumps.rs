@@ -40,6 +40,7 @@ impl FilterChange<'_> {
             | Self::CommitRebuild => true,
             Self::BeginLoading { .. }
             | Self::Ready(_)
+            | Self::LacksItems
             | Self::BeginRebuild { .. }
             | Self::SpoilRebuild
             | Self::AbortRebuild => false,

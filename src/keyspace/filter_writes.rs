@@ -46,9 +46,11 @@ impl Txn<'_> {
     pub fn restore_filter(
         &mut self,
         key: Key,
-        filter: Filter,
+        stored: StoredFilter,
         received: usize,
     ) -> Result<(), WriteError> {
+        let lacks_items = stored.lacks_items();
+        let filter = stored.into_filter();
         let mut recorded = 0;
         for_each_nonzero_chunk(&filter, |_, bytes| recorded += bytes.len() + key.name.len() + 32);
         // Until the log has taken it, the record stands both here and in the journal.
@@ -62,6 +64,9 @@ impl Txn<'_> {
                 .encode(self.changes);
         });
         self.put(key, Entry::new(key.name, StoredFilter::new(filter), Expiry::NEVER));
+        if lacks_items {
+            self.change_filter(key, FilterChange::LacksItems)?;
+        }
         Ok(())
     }
 

@@ -36,7 +36,7 @@ pub use eviction::Budget;
 pub use expiry::Expiry;
 pub use journal::Journal;
 pub use snapshot::Saved;
-pub use stored_filter::{FilterImage, Rebuild, StoredFilter};
+pub use stored_filter::{FilterImage, Readiness, Rebuild, StoredFilter};
 pub use txn::{Access, Authority, SHORT_WAIT, Txn};
 pub use usage::Counter;
 pub use value::{OwnedValue, Retention, Text, Value, ValueImage, ValueType, WrongType};

@@ -17,9 +17,20 @@ pub struct StoredFilter {
     state: Option<Box<State>>,
 }
 
+/// Whether a guard may pass on a filter's "absent".
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Readiness {
+    #[default]
+    Undeclared,
+    /// It is declared to hold its whole set.
+    Ready,
+    /// It has refused an item, or comes from a filter that has. Only new contents end this.
+    LacksItems,
+}
+
 #[derive(Default)]
 struct State {
-    ready: bool,
+    readiness: Readiness,
     loading: Option<Loading>,
     rebuild: Option<Rebuild>,
 }
@@ -56,7 +67,7 @@ impl Loading {
 
 /// A [`StoredFilter`] for a snapshot.
 pub struct FilterImage {
-    pub ready: bool,
+    pub readiness: Readiness,
     /// What else [`StoredFilter::restore`] needs; empty unless it is half-loaded or being rebuilt.
     pub state: Vec<u8>,
     pub current: Image,
@@ -86,6 +97,12 @@ impl StoredFilter {
         &self.filter
     }
 
+    /// It is not ready and is not being rebuilt, since it will not get this filter's adds.
+    pub(super) fn copy(&self) -> Result<Self, FilterError> {
+        let copy = Self::new(self.filter.duplicate()?);
+        Ok(if self.lacks_items() { copy.with_readiness(Readiness::LacksItems) } else { copy })
+    }
+
     pub fn into_filter(self) -> Filter {
         self.filter
     }
@@ -110,8 +127,17 @@ impl StoredFilter {
     }
 
     #[inline]
+    fn readiness(&self) -> Readiness {
+        self.state.as_ref().map_or(Readiness::Undeclared, |state| state.readiness)
+    }
+
+    #[inline]
     pub fn is_ready(&self) -> bool {
-        self.state.as_ref().is_some_and(|state| state.ready)
+        self.readiness() == Readiness::Ready
+    }
+
+    pub fn lacks_items(&self) -> bool {
+        self.readiness() == Readiness::LacksItems
     }
 
     #[inline]
@@ -191,7 +217,10 @@ impl StoredFilter {
                     (len > 0).then(|| Loading { dump_id, missing: [(0, len)].into() });
             }
             FilterChange::Chunk { offset, bytes } => self.write_chunk(offset, bytes)?,
-            FilterChange::Ready(ready) => self.state_mut().ready = ready,
+            FilterChange::Ready(_) if self.lacks_items() => {}
+            FilterChange::Ready(true) => self.state_mut().readiness = Readiness::Ready,
+            FilterChange::Ready(false) => self.state_mut().readiness = Readiness::Undeclared,
+            FilterChange::LacksItems => self.state_mut().readiness = Readiness::LacksItems,
             FilterChange::Clear => {
                 self.filter = self.filter.blank()?.build()?;
                 self.state = None;
@@ -203,12 +232,15 @@ impl StoredFilter {
             FilterChange::SpoilRebuild => self.rebuild_mut()?.spoiled = true,
             FilterChange::CommitRebuild => {
                 self.filter = self.state_mut().rebuild.take().ok_or(FilterError::Malformed)?.next;
-                self.state_mut().ready = true;
+                self.state_mut().readiness = Readiness::Ready;
             }
             FilterChange::AbortRebuild => self.state_mut().rebuild = None,
         }
-        self.state
-            .take_if(|state| !state.ready && state.loading.is_none() && state.rebuild.is_none());
+        self.state.take_if(|state| {
+            state.readiness == Readiness::Undeclared
+                && state.loading.is_none()
+                && state.rebuild.is_none()
+        });
         Ok(())
     }
 
@@ -242,7 +274,7 @@ impl StoredFilter {
             state.put_slice(&[u8::from(*cold), u8::from(*spoiled)]);
         }
         let next = self.rebuild().map(|rebuild| rebuild.next.image(true));
-        FilterImage { ready: self.is_ready(), state, current: self.filter.image(true), next }
+        FilterImage { readiness: self.readiness(), state, current: self.filter.image(true), next }
     }
 
     /// The reverse of taking a [`FilterImage`]. It calls `read_next` if there is a next generation.
@@ -275,9 +307,9 @@ impl StoredFilter {
         Ok(stored)
     }
 
-    pub fn with_readiness(mut self, ready: bool) -> Self {
-        if ready {
-            self.state_mut().ready = true;
+    pub fn with_readiness(mut self, readiness: Readiness) -> Self {
+        if readiness != Readiness::Undeclared {
+            self.state_mut().readiness = readiness;
         }
         self
     }

@@ -20,6 +20,7 @@ mod memory;
 mod model;
 mod observing;
 mod power_cuts;
+mod refusals;
 mod replicas;
 mod scripts;
 mod settings;

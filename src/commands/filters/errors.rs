@@ -13,6 +13,9 @@ impl From<GuardError> for Error {
             GuardError::Incomplete => error(
                 "ERR the filter is incomplete: BF.REBUILD is filling it, and its COMMIT makes it ready",
             ),
+            GuardError::LacksItems => error(
+                "ERR the filter had to refuse an item, so it does not hold the whole set; rebuild it with `bloomgate load` or BF.REBUILD, or BF.CLEAR it and add every item again",
+            ),
             GuardError::NotRebuildable => error("ERR only a plain Bloom filter can be rebuilt"),
             GuardError::NoRebuild => error("ERR no rebuild is in progress"),
             GuardError::StaleToken => error(

@@ -4,7 +4,7 @@ use crate::engine::context::Context;
 use crate::engine::error::{Error, NOT_FOUND, Result, WRONG_TYPE, error};
 use crate::filter::redis::{BloomHeader, CuckooHeader};
 use crate::filter::{Blueprint, Filter, FilterError, Layout, Misplaced};
-use crate::guard::{Family, require_complete};
+use crate::guard::{Family, readiness, require_complete};
 use crate::keyspace::{FilterChange, Key};
 use crate::persist::chunks::{self, Chunk, Step};
 use crate::resp::{Args, parse_integer};
@@ -28,10 +28,11 @@ pub fn scandump(ctx: &mut Context, family: Family, args: Args) -> Result {
             .and(parsed.ok_or(error("Second argument must be numeric")))? as u64,
     };
     let entry = ctx.txn.get(key).ok_or(NOT_FOUND)?;
-    let filter = require_complete(stored?.ok_or(NOT_FOUND)?)?.filter();
+    let stored = require_complete(stored?.ok_or(NOT_FOUND)?)?;
+    let filter = stored.filter();
     let stamp = if iterator == 0 { entry.begin_dump() } else { entry.dump_stamp() };
     let step = match filter.layout() {
-        Layout::Native => chunks::next_chunk(filter, chunks::dump_id(stamp), iterator),
+        Layout::Native => chunks::next_chunk(stored, chunks::dump_id(stamp), iterator),
         Layout::Redis => {
             if iterator == 0 {
                 ctx.session.dump = Some((key.db, key.name.into(), stamp));
@@ -136,7 +137,11 @@ fn load_native(ctx: &mut Context, family: Family, key: Key, chunk: Chunk) -> Res
         if blueprint.is_cuckoo() != (family == Family::Cuckoo) {
             return Err(WRONG_TYPE);
         }
-        return begin_loading(ctx, key, blueprint, chunk.dump_id);
+        begin_loading(ctx, key, blueprint, chunk.dump_id)?;
+        if chunk.lacks_items {
+            readiness::note_refusal(&mut ctx.txn, key)?;
+        }
+        return Ok(());
     };
     if stored.ok_or(NOT_FOUND)?.loading().ok_or(ALREADY_WHOLE)?.dump_id != chunk.dump_id {
         return Err(error("ERR the chunk belongs to another dump"));

@@ -20,9 +20,8 @@ impl Stored for StoredFilter {
         allocated(self.bytes())
     }
 
-    /// The copy is not ready and is not being rebuilt: it will not get the source's adds.
     fn copy(&self) -> Result<Self, WriteError> {
-        Ok(Self::new(self.filter().duplicate()?))
+        Ok(StoredFilter::copy(self)?)
     }
 
     fn image(&self) -> Box<FilterImage> {

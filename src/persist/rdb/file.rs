@@ -6,9 +6,9 @@ use std::io::{self, BufRead, BufReader, Read, Seek, Write};
 use super::input::Input;
 use super::output::{Output, PIECE_BYTES};
 use super::value::{Encoding, type_byte, write_value};
-use super::{NEWEST_VERSION, RdbError, Result, WRITTEN_VERSION, crc64_digest};
+use super::{LACKS_ITEMS_NOTE, NEWEST_VERSION, RdbError, Result, WRITTEN_VERSION, crc64_digest};
 use crate::keyspace::{
-    DATABASES, Entry, Expiry, Keyspace, OwnedValue, Saved, ValueImage, ValueType,
+    DATABASES, Entry, Expiry, Keyspace, OwnedValue, Readiness, Saved, ValueImage, ValueType,
 };
 
 const SLOT_SIZES: u8 = 0xf4;
@@ -93,8 +93,12 @@ pub fn write_file(
         if selected.replace(db) != Some(db) {
             out.buffer.extend([SELECT, db]);
         }
-        if matches!(&image, ValueImage::Filter(filter) if filter.ready) {
-            write_note(&mut out, READY_NOTE, 1)?;
+        if let ValueImage::Filter(filter) = &image {
+            match filter.readiness {
+                Readiness::Undeclared => {}
+                Readiness::Ready => write_note(&mut out, READY_NOTE, 1)?,
+                Readiness::LacksItems => write_note(&mut out, LACKS_ITEMS_NOTE, 1)?,
+            }
         }
         if let Some(unix_millis) = expiry.unix_millis() {
             out.buffer.push(EXPIRY_MILLIS);
@@ -181,7 +185,8 @@ pub fn read_file(file: impl Read + Seek, keyspace: Option<&Keyspace>) -> Result<
                     }
                     (LINEAGE_NOTE, Some(lineage)) => contents.origin.lineage = lineage,
                     (SEED_NOTE, seed) => contents.origin.seed = seed,
-                    (READY_NOTE, _) => next.ready = true,
+                    (READY_NOTE, _) => next.readiness = Readiness::Ready,
+                    (LACKS_ITEMS_NOTE, _) => next.readiness = Readiness::LacksItems,
                     (STREAM_DB_NOTE, Some(db)) => contents.stream_db = db.min(255) as u8,
                     _ => {}
                 }
@@ -220,7 +225,7 @@ pub fn read_file(file: impl Read + Seek, keyspace: Option<&Keyspace>) -> Result<
                     load(&mut entries);
                 }
                 next.expiry = Expiry::NEVER;
-                next.ready = false;
+                next.readiness = Readiness::Undeclared;
             }
         }
     }
@@ -231,7 +236,7 @@ struct NextKey {
     db: u64,
     name: Vec<u8>,
     expiry: Expiry,
-    ready: bool,
+    readiness: Readiness,
 }
 
 fn read_entry(
@@ -246,7 +251,7 @@ fn read_entry(
         return Ok(Entry::text(&key.name, scratch, key.expiry));
     }
     let value = match encoding.read(input)? {
-        OwnedValue::Filter(stored) => stored.with_readiness(key.ready).into(),
+        OwnedValue::Filter(stored) => stored.with_readiness(key.readiness).into(),
         value => value,
     };
     Ok(Entry::new(&key.name, value, key.expiry))

@@ -24,6 +24,10 @@ const NEWEST_VERSION: u16 = 14;
 const STRING: u8 = 0;
 const MODULE: u8 = 7;
 
+/// Marks a filter that has refused an item: before its key in a file, and after its value in a
+/// payload. Redis skips it in both places, so a filter in its layout can still go back.
+const LACKS_ITEMS_NOTE: &[u8] = b"bloomgate-lacks-items";
+
 /// The tags of a module value's fields.
 mod field {
     pub const END: u64 = 0;

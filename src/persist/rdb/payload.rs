@@ -3,13 +3,16 @@
 use super::input::Input;
 use super::output::Output;
 use super::value::{Encoding, dump_value};
-use super::{NEWEST_VERSION, RdbError, Result, WRITTEN_VERSION, crc64};
-use crate::keyspace::{OwnedValue, Value, ValueType};
+use super::{LACKS_ITEMS_NOTE, NEWEST_VERSION, RdbError, Result, WRITTEN_VERSION, crc64};
+use crate::keyspace::{OwnedValue, Readiness, Value, ValueType};
 
 pub fn dump(value: Value) -> Result<Vec<u8>> {
     let mut out = Output::default();
     dump_value(&mut out, value)?;
     let mut payload = out.buffer;
+    if matches!(value, Value::Filter(stored) if stored.lacks_items()) {
+        payload.extend(LACKS_ITEMS_NOTE);
+    }
     payload.extend(WRITTEN_VERSION.to_le_bytes());
     payload.extend(crc64(&payload).to_le_bytes());
     Ok(payload)
@@ -20,6 +23,7 @@ pub struct Payload<'a> {
     encoding: Encoding,
     /// What follows the bytes that tell the encoding.
     value: &'a [u8],
+    readiness: Readiness,
     /// The memory that its value will take.
     pub bytes: usize,
 }
@@ -39,10 +43,12 @@ impl<'a> Payload<'a> {
             Encoding::identify(&mut input, type_byte)?.or(Err(RdbError::UnknownType(type_byte)))?;
         let value = &body[body.len() - input.left() as usize..];
         let bytes = encoding.measure(&mut input)?;
-        if input.left() > 0 {
-            return Err(RdbError::Malformed("it goes on after its value"));
-        }
-        Ok(Self { encoding, value, bytes })
+        let readiness = match (encoding, &body[body.len() - input.left() as usize..]) {
+            (_, []) => Readiness::Undeclared,
+            (Encoding::Filter(_), LACKS_ITEMS_NOTE) => Readiness::LacksItems,
+            _ => return Err(RdbError::Malformed("it goes on after its value")),
+        };
+        Ok(Self { encoding, value, readiness, bytes })
     }
 
     pub fn value_type(&self) -> ValueType {
@@ -50,6 +56,9 @@ impl<'a> Payload<'a> {
     }
 
     pub fn read(self) -> Result<OwnedValue> {
-        self.encoding.read(&mut Input::new(self.value, self.value.len() as u64))
+        Ok(match self.encoding.read(&mut Input::new(self.value, self.value.len() as u64))? {
+            OwnedValue::Filter(stored) => stored.with_readiness(self.readiness).into(),
+            other => other,
+        })
     }
 }

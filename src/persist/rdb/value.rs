@@ -7,7 +7,7 @@ use super::input::Input;
 use super::output::Output;
 use super::{MODULE, ModuleType, Result, STRING, foreign};
 use crate::filter::FilterError;
-use crate::keyspace::{FilterImage, OwnedValue, Text, Value, ValueImage, ValueType};
+use crate::keyspace::{FilterImage, OwnedValue, Readiness, Text, Value, ValueImage, ValueType};
 
 /// The byte that stands before a key, or first in a payload.
 pub fn type_byte(image: &ValueImage) -> u8 {
@@ -36,7 +36,15 @@ pub fn dump_value(out: &mut Output, value: Value) -> Result<()> {
         Value::Filter(stored) => {
             begin(MODULE, stored.filter().bytes())?;
             let current = stored.filter().image(false);
-            write_filter(out, FilterImage { ready: false, state: Vec::new(), current, next: None })?
+            write_filter(
+                out,
+                FilterImage {
+                    readiness: Readiness::Undeclared,
+                    state: Vec::new(),
+                    current,
+                    next: None,
+                },
+            )?
         }
         Value::Text(text) => {
             begin(STRING, text.len())?;
