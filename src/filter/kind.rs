@@ -46,6 +46,15 @@ pub struct AddOptions {
     pub only_new: bool,
 }
 
+/// How long a filter in RedisBloom's cuckoo layout moves entries aside to free a slot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Search {
+    /// For under a microsecond. If that finds a slot, a full search would have found the same one.
+    Brief,
+    /// For as many moves as the filter's `max_iterations`, which may take a millisecond.
+    Full,
+}
+
 /// What adding a batch did. Bit `i` of a mask stands for digest `i`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Added {

@@ -48,7 +48,9 @@ pub use forecast::Forecast;
 pub use image::{Image, Misplaced, RedisHeader};
 #[cfg(feature = "server")]
 pub(crate) use kind::all;
-pub use kind::{AddOptions, Added, BATCH, Edit, Estimate, FilterKind, Growth, Summary, positions};
+pub use kind::{
+    AddOptions, Added, BATCH, Edit, Estimate, FilterKind, Growth, Search, Summary, positions,
+};
 pub use merge::MergePlan;
 pub use sizing::{MIN_RATE, textbook_bits_per_item};
 
@@ -222,6 +224,27 @@ impl Filter {
     pub fn add(&mut self, digests: &[Digest], options: AddOptions) -> Added {
         assert!(digests.len() <= BATCH);
         self.inner_mut().add(digests, options)
+    }
+
+    /// [`add`](Self::add), which may stop sooner if the search is brief.
+    #[inline]
+    pub fn add_searching(
+        &mut self,
+        digests: &[Digest],
+        options: AddOptions,
+        search: Search,
+    ) -> Added {
+        assert!(digests.len() <= BATCH);
+        match &mut self.0 {
+            Structure::RedisCuckoo(cuckoo) => cuckoo.add_searching(digests, options, search),
+            _ => self.inner_mut().add(digests, options),
+        }
+    }
+
+    /// The moves of a [full search](Search::Full), if it has more than a brief one.
+    pub fn long_search_moves(&self) -> Option<u16> {
+        let Structure::RedisCuckoo(cuckoo) = &self.0 else { return None };
+        Some(cuckoo.moves(Search::Full)).filter(|&moves| moves > cuckoo.moves(Search::Brief))
     }
 
     /// Plans the room that [`add`](Self::add) lacked for `digest`.

@@ -2,13 +2,10 @@
 
 use smallvec::SmallVec;
 
+use super::adder::Adder;
 use super::{Family, GuardError, Items, Result, readiness};
-use crate::filter::{
-    AddOptions, Digest, Edit, Filter, FilterError, FilterKind, Hasher, is_faulting_in,
-};
-use crate::keyspace::{
-    FilterChange, Generation, Key, StoredFilter, Txn, WriteError, off_worker, unix_millis,
-};
+use crate::filter::{Filter, FilterError, FilterKind, Hasher};
+use crate::keyspace::{FilterChange, Generation, Key, Txn, WriteError, unix_millis};
 
 #[derive(Clone, Copy, Debug)]
 pub struct AddRules {
@@ -74,14 +71,14 @@ impl AddReport {
     }
 
     #[inline]
-    fn take(&mut self, new: u64, len: usize) {
+    pub(super) fn take(&mut self, new: u64, len: usize) {
         if len > 0 {
             self.outcomes.push(Outcome::Taken { new, len });
             self.tried += len;
         }
     }
 
-    fn refuse(&mut self, refusal: Refusal) {
+    pub(super) fn refuse(&mut self, refusal: Refusal) {
         self.outcomes.push(Outcome::Refused(refusal));
         self.tried += 1;
         self.refused += 1;
@@ -98,7 +95,7 @@ pub fn add(txn: &mut Txn, key: Key, items: impl Items, rules: AddRules) -> Resul
     let now = if stored.filter().kind() == FilterKind::Window { unix_millis() } else { 0 };
     // If the next generation cannot take them, it is the commit that fails.
     let next = if stored.rebuild().is_some() { add_to_next(txn, key, items).ok() } else { None };
-    let mut report = Adder::new(key, Generation::Current, rules, now).run(txn, items, hasher);
+    let mut report = Adder::new(key, Generation::Current, rules, now).run(txn, items, hasher)?;
     if report.refused > 0 {
         readiness::note_refusal(txn, key)?;
     }
@@ -113,7 +110,7 @@ pub(super) fn add_to_next(txn: &mut Txn, key: Key, items: impl Items) -> Result<
         return Err(GuardError::Spoiled);
     }
     let hasher = rebuild.next.hasher();
-    let report = Adder::new(key, Generation::Next, AddRules::BLOOM, 0).run(txn, items, hasher);
+    let report = Adder::new(key, Generation::Next, AddRules::BLOOM, 0).run(txn, items, hasher)?;
     if let Some(&Outcome::Refused(refusal)) = report.outcomes.last() {
         txn.change_filter(key, FilterChange::SpoilRebuild)?;
         return Err(GuardError::Refused(refusal));
@@ -126,83 +123,4 @@ pub(super) fn add_to_next(txn: &mut Txn, key: Key, items: impl Items) -> Result<
 pub fn has_most_tables(filter: &Filter, most: u64) -> bool {
     filter.hasher() == Hasher::RedisCuckoo
         && filter.cuckoo_header().is_some_and(|header| header.tables >= most)
-}
-
-/// One list of items on its way into one generation.
-struct Adder<'k> {
-    key: Key<'k>,
-    generation: Generation,
-    rules: AddRules,
-    options: AddOptions,
-    report: AddReport,
-}
-
-struct Stopped;
-
-impl<'k> Adder<'k> {
-    #[inline]
-    fn new(key: Key<'k>, generation: Generation, rules: AddRules, now: u64) -> Self {
-        let options = AddOptions { now, only_new: rules.only_new };
-        Self { key, generation, rules, options, report: AddReport::default() }
-    }
-
-    #[inline]
-    fn run(mut self, txn: &mut Txn, items: impl Items, hasher: Hasher) -> AddReport {
-        let most_tables = self.rules.most_tables.filter(|_| hasher == Hasher::RedisCuckoo);
-        let _stopped = items.hash(hasher, |_, digests| {
-            let Some(most) = most_tables else { return self.add_growing(txn, digests) };
-            digests.chunks(1).try_for_each(|digest| {
-                if self.filter(txn).is_ok_and(|filter| has_most_tables(filter, most)) {
-                    self.refuse(Refusal::TooManyTables)
-                } else {
-                    self.add_growing(txn, digest)
-                }
-            })
-        });
-        self.report
-    }
-
-    #[inline]
-    fn add_growing(&mut self, txn: &mut Txn, mut digests: &[Digest]) -> Result<(), Stopped> {
-        while !digests.is_empty() {
-            let mut add = || txn.add(self.key, self.generation, digests, self.options);
-            let added = if digests.len() > 2 && is_faulting_in() { off_worker(add) } else { add() };
-            let grown = added.and_then(|added| {
-                self.report.take(added.new, added.taken);
-                digests = &digests[added.taken..];
-                digests.first().map_or(Ok(()), |&stuck| self.grow(txn, stuck))
-            });
-            if let Err(error) = grown {
-                digests = &digests[1..];
-                self.refuse(error.into())?;
-            }
-        }
-        Ok(())
-    }
-
-    fn refuse(&mut self, refusal: Refusal) -> Result<(), Stopped> {
-        self.report.refuse(refusal);
-        if self.rules.stops_at_refusal { Err(Stopped) } else { Ok(()) }
-    }
-
-    fn filter<'t>(&self, txn: &'t Txn) -> Result<&'t Filter, WriteError> {
-        let stored: Option<&StoredFilter> = txn.get(self.key).and_then(|entry| entry.as_filter());
-        stored.and_then(|stored| stored.generation(self.generation)).ok_or(WriteError::Inapplicable)
-    }
-
-    #[cold]
-    fn grow(&mut self, txn: &mut Txn, stuck: Digest) -> Result<(), WriteError> {
-        let filter = self.filter(txn)?;
-        let growth = filter.plan_growth(stuck, self.options.now)?;
-        let before = filter.summary();
-        txn.make_room(growth.bytes, &[self.key])?;
-        txn.change_filter(self.key, FilterChange::Edit(self.generation, Edit::Grow(&growth.plan)))?;
-
-        let filter = self.filter(txn)?;
-        if filter.kind() != FilterKind::Window && before.layers == 1 && filter.summary().layers == 2
-        {
-            self.report.outgrown = Some(before.capacity);
-        }
-        Ok(())
-    }
 }

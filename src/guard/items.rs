@@ -11,25 +11,6 @@ pub trait Items: Copy {
     fn count(&self) -> usize;
 
     fn at(&self, index: usize) -> &[u8];
-
-    /// Visits the items' digests a batch at a time, each with the index of its first item.
-    #[inline]
-    fn hash<E>(
-        self,
-        hasher: Hasher,
-        mut visit: impl FnMut(usize, &[Digest]) -> Result<(), E>,
-    ) -> Result<(), E> {
-        let mut room = SmallVec::<[Digest; BATCH]>::new();
-        room.resize(self.count().min(BATCH), Digest::default());
-        for start in (0..self.count()).step_by(BATCH) {
-            let digests = &mut room[..BATCH.min(self.count() - start)];
-            for (digest, index) in digests.iter_mut().zip(start..) {
-                *digest = hasher.digest(self.at(index));
-            }
-            visit(start, digests)?;
-        }
-        Ok(())
-    }
 }
 
 impl<T: AsRef<[u8]>> Items for &[T] {
@@ -39,6 +20,57 @@ impl<T: AsRef<[u8]>> Items for &[T] {
 
     fn at(&self, index: usize) -> &[u8] {
         self[index].as_ref()
+    }
+}
+
+/// The digests of a list of items, made a batch at a time.
+pub struct Digests<I> {
+    items: I,
+    hasher: Hasher,
+    /// How many items have been hashed.
+    hashed: usize,
+    /// How many of those have been dealt with.
+    done: usize,
+    batch: SmallVec<[Digest; BATCH]>,
+}
+
+impl<I: Items> Digests<I> {
+    #[inline(always)]
+    pub fn new(items: I, hasher: Hasher) -> Self {
+        Self { items, hasher, hashed: 0, done: 0, batch: SmallVec::new() }
+    }
+
+    /// The next few that have not been dealt with, or `None` at the end.
+    #[inline(always)]
+    pub fn peek(&mut self) -> Option<&[Digest]> {
+        if self.done == self.hashed {
+            let len = Some(self.left().min(BATCH)).filter(|&len| len > 0)?;
+            self.batch.resize(len, Digest::default());
+            let items = self.items;
+            let hasher = self.hasher;
+            for (digest, index) in self.batch.iter_mut().zip(self.hashed..) {
+                *digest = hasher.digest(items.at(index));
+            }
+            self.hashed += len;
+        }
+        Some(&self.batch[self.batch.len() - (self.hashed - self.done)..])
+    }
+
+    #[inline]
+    pub fn advance(&mut self, count: usize) {
+        self.done += count;
+    }
+
+    #[inline]
+    pub fn left(&self) -> usize {
+        self.items.count() - self.done
+    }
+
+    #[inline(always)]
+    pub fn next_batch(&mut self) -> Option<&[Digest]> {
+        let len = self.peek()?.len();
+        self.advance(len);
+        Some(&self.batch[self.batch.len() - len..])
     }
 }
 
@@ -52,13 +84,14 @@ pub fn check(
     mut answer: impl FnMut(usize, u64, usize),
 ) -> usize {
     let mut present = 0;
-    let Ok(()) =
-        items.hash::<std::convert::Infallible>(stored.filter().hasher(), |start, digests| {
-            let mask = stored.check(digests, now) & all(digests.len());
-            present += mask.count_ones() as usize;
-            answer(start, mask, digests.len());
-            Ok(())
-        });
+    let mut start = 0;
+    let mut digests = Digests::new(items, stored.filter().hasher());
+    while let Some(batch) = digests.next_batch() {
+        let mask = stored.check(batch, now) & all(batch.len());
+        present += mask.count_ones() as usize;
+        answer(start, mask, batch.len());
+        start += batch.len();
+    }
     let absent = items.count() - present;
     stored.count_checks(items.count(), absent);
     absent
@@ -73,8 +106,9 @@ pub fn remove(
     items: impl Items,
 ) -> Result<SmallVec<[(u64, usize); 2]>> {
     let mut removed = SmallVec::new();
-    items.hash(hasher, |_, digests| {
-        txn.remove(key, digests).map(|mask| removed.push((mask, digests.len())))
-    })?;
+    let mut digests = Digests::new(items, hasher);
+    while let Some(batch) = digests.next_batch() {
+        removed.push((txn.remove(key, batch)?, batch.len()));
+    }
     Ok(removed)
 }

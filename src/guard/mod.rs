@@ -4,6 +4,7 @@
 //! outcome. Wording that for a client is the caller's job, and there need be no client.
 
 mod add;
+mod adder;
 pub mod defaults;
 mod find;
 mod items;
@@ -13,7 +14,7 @@ pub mod rebuild;
 
 pub use add::{AddReport, AddRules, Outcome, Refusal, add, has_most_tables};
 pub use find::{Family, require_complete, require_whole};
-pub use items::{Items, check, remove};
+pub use items::{Digests, Items, check, remove};
 pub use merge::merge;
 
 use crate::filter::FilterError;

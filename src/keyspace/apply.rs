@@ -23,7 +23,7 @@ impl Keyspace {
         let whole = payload;
         let mut changes = SmallVec::<[Change; 2]>::new();
         while !payload.is_empty() {
-            changes.push(Change::decode(&mut payload)?);
+            changes.push(Change::decode(whole, &mut payload)?);
         }
         let mut scratch = Vec::new();
         let mut txn = self.txn(Authority::Replay, &mut scratch);
@@ -59,8 +59,13 @@ impl Txn<'_> {
     #[inline]
     pub fn apply(&mut self, key: Key, change: KeyChange) -> Result<(), WriteError> {
         self.perform_on(key, change)?;
-        Change::Key(key, change).encode(self.changes);
+        self.record(key, change);
         Ok(())
+    }
+
+    #[inline]
+    pub(super) fn record(&mut self, key: Key, change: KeyChange) {
+        change.record(key, self.changes, &mut self.long_key_at);
     }
 
     pub fn change_filter(&mut self, key: Key, change: FilterChange) -> Result<(), WriteError> {

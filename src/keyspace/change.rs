@@ -3,11 +3,14 @@
 //! A change carries resolved settings, absolute times and digests: never an item, and nothing that
 //! depends on the settings, clock or memory of the server that applies it. The numbers below are
 //! part of the log's format.
+//!
+//! One command may make thousands of changes to a key, so a record spells a long name once, and
+//! its later changes give the offset at which it stands.
 
 use bytes::{Buf, BufMut};
 
 use super::{DATABASES, Expiry, Key};
-use crate::filter::{Digest, Edit, FilterError};
+use crate::filter::{Digest, Edit, FilterError, positions};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Change<'a> {
@@ -83,8 +86,27 @@ struct Fields<'a> {
     bytes: Option<&'a [u8]>,
 }
 
+impl Fields<'_> {
+    #[inline]
+    fn encode(self, out: &mut Vec<u8>) {
+        if let Some(number) = self.number {
+            out.extend_from_slice(&number.to_le_bytes());
+        }
+        if let Some(other) = self.other {
+            put_key(out, other);
+        }
+        if let Some(bytes) = self.bytes {
+            put_bytes(out, bytes);
+        }
+    }
+}
+
 /// Added to the code of an edit to the next generation.
 const NEXT: u8 = 0x40;
+/// In place of a database: the key stands earlier in the record, at the offset that follows.
+const EARLIER_KEY: u8 = 0xff;
+/// A name up to this long is spelled in each change.
+const SHORT_NAME_BYTES: usize = 256;
 
 impl<'a> Change<'a> {
     /// The keys whose stripes it needs, or `None` if it needs all.
@@ -117,20 +139,19 @@ impl<'a> Change<'a> {
         };
         out.put_u8(code);
         put_key(out, key);
-        if let Some(number) = fields.number {
-            out.extend_from_slice(&number.to_le_bytes());
-        }
-        if let Some(other) = fields.other {
-            put_key(out, other);
-        }
-        if let Some(bytes) = fields.bytes {
-            put_bytes(out, bytes);
-        }
+        fields.encode(out);
     }
 
-    pub(super) fn decode(input: &mut &'a [u8]) -> Result<Self, FilterError> {
+    /// Takes the next change from `input`, which is the rest of `record`.
+    pub(super) fn decode(record: &'a [u8], input: &mut &'a [u8]) -> Result<Self, FilterError> {
         let code = input.try_get_u8()?;
-        let key = take_key(input)?;
+        let key = if input.first() == Some(&EARLIER_KEY) {
+            input.advance(1);
+            let offset = input.try_get_u64_le()? as usize;
+            take_key(&mut record.get(offset..).ok_or(FilterError::Malformed)?)?
+        } else {
+            take_key(input)?
+        };
         let change = match code {
             1 => return Ok(Self::FlushDatabase(key.db)),
             2 => KeyChange::Delete,
@@ -152,6 +173,35 @@ impl<'a> Change<'a> {
 }
 
 impl<'a> KeyChange<'a> {
+    /// Appends the change to a record. `long_key_at` is where that last spelled a long name. It is
+    /// only a hint, which is checked, so it may be left over from another record.
+    #[inline]
+    pub(super) fn record(self, key: Key, record: &mut Vec<u8>, long_key_at: &mut usize) {
+        if key.name.len() <= SHORT_NAME_BYTES {
+            Change::Key(key, self).encode(record);
+        } else {
+            self.record_with_long_name(key, record, long_key_at);
+        }
+    }
+
+    #[cold]
+    fn record_with_long_name(self, key: Key, record: &mut Vec<u8>, long_key_at: &mut usize) {
+        let earlier = record
+            .get(*long_key_at..)
+            .and_then(|mut rest| Some((rest.try_get_u8().ok()?, take_bytes(&mut rest).ok()?)));
+        let is_spelled = earlier == Some((key.db, key.name));
+        let (code, fields) = self.fields();
+        record.put_u8(code);
+        if is_spelled {
+            record.put_u8(EARLIER_KEY);
+            record.put_u64_le(*long_key_at as u64);
+        } else {
+            *long_key_at = record.len();
+            put_key(record, key);
+        }
+        fields.encode(record);
+    }
+
     #[inline]
     fn fields(self) -> (u8, Fields<'a>) {
         let none = Fields::default();
@@ -250,6 +300,39 @@ impl<'a> FilterChange<'a> {
                 )
             }
         })
+    }
+}
+
+/// An [`Edit::Insert`] that ends its record, and so can take more digests.
+#[derive(Clone, Copy)]
+pub(super) struct OpenInsert {
+    digests_at: usize,
+}
+
+impl OpenInsert {
+    /// The record must end with an insert of no digests.
+    #[inline]
+    pub fn at_end_of(record: &[u8]) -> Self {
+        Self { digests_at: record.len() }
+    }
+
+    /// Whether the length of its digests is still far from overflowing.
+    #[inline]
+    pub fn has_room(self, record: &[u8]) -> bool {
+        record.len() - self.digests_at < 1 << 30
+    }
+
+    /// Appends the digests that `mask` picks.
+    #[inline]
+    pub fn extend(self, record: &mut Vec<u8>, digests: &[Digest], mask: u64) {
+        if mask.count_ones() as usize == digests.len() {
+            record.extend_from_slice(bytemuck::cast_slice(digests));
+        } else {
+            positions(mask)
+                .for_each(|at| record.extend_from_slice(bytemuck::bytes_of(&digests[at])));
+        }
+        let len = (record.len() - self.digests_at) as u32;
+        record[self.digests_at - 4..self.digests_at].copy_from_slice(&len.to_le_bytes());
     }
 }
 

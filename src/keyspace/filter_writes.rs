@@ -3,16 +3,19 @@
 
 use smallvec::SmallVec;
 
-use super::change::{Change, FilterChange, Generation, KeyChange};
+use super::change::{FilterChange, Generation, KeyChange, OpenInsert};
 use super::entry::Entry;
 use super::stored_filter::StoredFilter;
 use super::txn::Txn;
 use super::{Expiry, Key, WriteError};
 use crate::filter::{
-    AddOptions, Added, BATCH, Blueprint, Digest, Edit, Filter, FilterError, is_all_zero, positions,
+    AddOptions, Added, BATCH, Blueprint, Digest, Edit, Filter, FilterError, Search, is_all_zero,
+    positions,
 };
 
 const RECORDED_CHUNK_BYTES: usize = 64 << 10;
+/// The most that a chunk's change takes besides its bytes.
+const CHUNK_OVERHEAD_BYTES: usize = 300;
 
 fn for_each_nonzero_chunk(filter: &Filter, mut visit: impl FnMut(u64, &[u8])) {
     let mut bytes = Vec::new();
@@ -36,7 +39,7 @@ impl Txn<'_> {
             &[key],
         )?;
         let filter = blueprint.build()?;
-        Change::Key(key, KeyChange::CreateFilter { header: &filter.header() }).encode(self.changes);
+        self.record(key, KeyChange::CreateFilter { header: &filter.header() });
         self.put(key, Entry::new(key.name, StoredFilter::new(filter), Expiry::NEVER));
         Ok(())
     }
@@ -51,17 +54,16 @@ impl Txn<'_> {
     ) -> Result<(), WriteError> {
         let lacks_items = stored.lacks_items();
         let filter = stored.into_filter();
-        let mut recorded = 0;
-        for_each_nonzero_chunk(&filter, |_, bytes| recorded += bytes.len() + key.name.len() + 32);
+        let mut recorded = key.name.len();
+        for_each_nonzero_chunk(&filter, |_, bytes| recorded += bytes.len() + CHUNK_OVERHEAD_BYTES);
         // Until the log has taken it, the record stands both here and in the journal.
         if recorded > 2 * received.max(RECORDED_CHUNK_BYTES) {
             self.make_room(filter.bytes() + 2 * recorded, &[])?;
         }
         self.changes.try_reserve(recorded).map_err(|_| FilterError::NoMemory(recorded))?;
-        Change::Key(key, KeyChange::CreateFilter { header: &filter.header() }).encode(self.changes);
+        self.record(key, KeyChange::CreateFilter { header: &filter.header() });
         for_each_nonzero_chunk(&filter, |offset, bytes| {
-            Change::Key(key, KeyChange::Filter(FilterChange::Chunk { offset, bytes }))
-                .encode(self.changes);
+            self.record(key, KeyChange::Filter(FilterChange::Chunk { offset, bytes }));
         });
         self.put(key, Entry::new(key.name, StoredFilter::new(filter), Expiry::NEVER));
         if lacks_items {
@@ -70,32 +72,48 @@ impl Txn<'_> {
         Ok(())
     }
 
-    /// Adds a batch to one generation of a filter, up to where that needs to grow.
+    /// Lets `work` add any number of batches to one generation of a filter. The key is looked up
+    /// once and the adds are recorded as one change, so the length of its name counts once.
     #[inline]
-    pub fn add(
+    pub fn insert_into<T>(
         &mut self,
         key: Key,
         generation: Generation,
-        digests: &[Digest],
-        options: AddOptions,
-    ) -> Result<Added, WriteError> {
+        work: impl FnOnce(&mut Inserter) -> T,
+    ) -> Result<T, WriteError> {
+        // The record steps out of the transaction, all of which the entry borrows.
+        let mut record = std::mem::take(self.changes);
+        let mut long_key_at = self.long_key_at;
         let stripe = self.stripe_mut(key);
-        let entry = stripe.get_mut(key).ok_or(WriteError::Inapplicable)?;
-        let stored = entry.as_filter_mut().ok_or(WriteError::Inapplicable)?;
-        let added = stored.generation_mut(generation)?.add(digests, options);
-        let change = FilterChange::Edit(generation, Edit::Insert(digests));
-        let spoils_dumps = change.spoils_dumps_of(stored.filter());
-        if generation == Generation::Current {
-            stored.count_adds(added.taken);
-        }
-        if added.changed != 0 {
-            entry.spoil_dumps_if(spoils_dumps);
-            stripe.touch(key);
-            self.record_digests(key, digests, added.changed, |digests| {
-                FilterChange::Edit(generation, Edit::Insert(digests))
-            });
-        }
-        Ok(added)
+        let insert = || {
+            let entry = stripe.get_mut(key).ok_or(WriteError::Inapplicable)?;
+            let stored = entry.as_filter_mut().ok_or(WriteError::Inapplicable)?;
+            let mut inserter = Inserter {
+                key,
+                generation,
+                filter: stored.generation_mut(generation)?,
+                record: &mut record,
+                long_key_at: &mut long_key_at,
+                change: None,
+                taken: 0,
+            };
+            let outcome = work(&mut inserter);
+            let Inserter { change, taken, .. } = inserter;
+            if generation == Generation::Current {
+                stored.count_adds(taken);
+            }
+            if change.is_some() {
+                let change = FilterChange::Edit(generation, Edit::Insert(&[]));
+                let spoils_dumps = change.spoils_dumps_of(stored.filter());
+                entry.spoil_dumps_if(spoils_dumps);
+                stripe.touch(key);
+            }
+            Ok(outcome)
+        };
+        let outcome = insert();
+        *self.changes = record;
+        self.long_key_at = long_key_at;
+        outcome
     }
 
     /// Removes one copy of each digest from a filter, and returns the mask of those it held.
@@ -109,28 +127,52 @@ impl Txn<'_> {
             })
         })??;
         if removed != 0 {
-            self.record_digests(key, digests, removed, |digests| {
-                FilterChange::Edit(Generation::Current, Edit::Remove(digests))
-            });
+            let held: SmallVec<[Digest; BATCH]> =
+                positions(removed).map(|at| digests[at]).collect();
+            let change = FilterChange::Edit(Generation::Current, Edit::Remove(&held));
+            self.record(key, KeyChange::Filter(change));
         }
         Ok(removed)
     }
+}
+
+/// One generation of a filter, open for adds that are recorded as they are made.
+pub struct Inserter<'t> {
+    key: Key<'t>,
+    generation: Generation,
+    filter: &'t mut Filter,
+    record: &'t mut Vec<u8>,
+    long_key_at: &'t mut usize,
+    /// `None` until an add changes the filter.
+    change: Option<OpenInsert>,
+    taken: usize,
+}
+
+impl Inserter<'_> {
+    #[inline]
+    pub fn filter(&self) -> &Filter {
+        self.filter
+    }
+
+    /// Adds a batch, up to where the filter needs to grow. With a `Brief` search that may be sooner.
+    #[inline]
+    pub fn add(&mut self, digests: &[Digest], options: AddOptions, search: Search) -> Added {
+        let added = self.filter.add_searching(digests, options, search);
+        self.taken += added.taken;
+        if added.changed != 0 {
+            let change = match self.change {
+                Some(change) if change.has_room(self.record) => change,
+                _ => self.open_change(),
+            };
+            change.extend(self.record, digests, added.changed);
+        }
+        added
+    }
 
     #[inline]
-    fn record_digests(
-        &mut self,
-        key: Key,
-        digests: &[Digest],
-        mask: u64,
-        change: impl Fn(&[Digest]) -> FilterChange,
-    ) {
-        let mut record = |digests: &[Digest]| {
-            Change::Key(key, KeyChange::Filter(change(digests))).encode(self.changes)
-        };
-        if mask.count_ones() as usize == digests.len() {
-            record(digests);
-        } else {
-            record(&positions(mask).map(|at| digests[at]).collect::<SmallVec<[Digest; BATCH]>>());
-        }
+    fn open_change(&mut self) -> OpenInsert {
+        let insert = FilterChange::Edit(self.generation, Edit::Insert(&[]));
+        KeyChange::Filter(insert).record(self.key, self.record, self.long_key_at);
+        *self.change.insert(OpenInsert::at_end_of(self.record))
     }
 }

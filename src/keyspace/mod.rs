@@ -34,6 +34,7 @@ pub use change::{FilterChange, Generation, KeyChange};
 pub use entry::Entry;
 pub use eviction::Budget;
 pub use expiry::Expiry;
+pub use filter_writes::Inserter;
 pub use journal::Journal;
 pub use snapshot::Saved;
 pub use stored_filter::{FilterImage, Readiness, Rebuild, StoredFilter};

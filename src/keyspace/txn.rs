@@ -58,6 +58,8 @@ pub struct Txn<'a> {
     /// Sorted by stripe.
     pub(super) held: SmallVec<[(usize, Guard<'a>); 2]>,
     pub(super) changes: &'a mut Vec<u8>,
+    /// Where `changes` last spelled a long name.
+    pub(super) long_key_at: usize,
     /// Memory promised to allocations that are under way.
     pub(super) reserved: usize,
 }
@@ -73,6 +75,7 @@ impl Keyspace {
             budget: self.budget(),
             held: SmallVec::new(),
             changes: scratch,
+            long_key_at: 0,
             reserved: 0,
         }
     }

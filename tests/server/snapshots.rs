@@ -7,8 +7,9 @@ use bloomgate::filter::{BloomParams, Blueprint};
 use bloomgate::internals::commands::TABLE;
 use bloomgate::internals::config::Settings;
 use bloomgate::internals::engine::{self, Scratch, Session};
+use bloomgate::internals::guard::{self, AddRules};
 use bloomgate::internals::keyspace::journal::{HEADER_LEN, Record};
-use bloomgate::internals::keyspace::{Access, Authority, Generation, Key};
+use bloomgate::internals::keyspace::{Access, Authority, Key};
 use bloomgate::internals::node::Node;
 use bloomgate::internals::persist::{Machine, rdb};
 use bloomgate::internals::resp::Requests;
@@ -202,22 +203,12 @@ fn while_loading_clients_get_loading_and_never_a_wrong_answer() {
 fn a_snapshot_is_not_kept_before_the_adds_that_it_shows_are_logged() {
     let local = Local::new();
     let (node, key) = (Arc::clone(&local.0.node), Key::new(0, b"f"));
-    let (mut scratch, digest) = (Vec::new(), bloomgate::filter::Hasher::Seeded(1).digest(b"a"));
+    let mut scratch = Vec::new();
     let mut txn = node.keyspace.txn(Authority::Primary, &mut scratch);
     txn.lock_one(key, Access::Write);
     txn.create_filter(key, Blueprint::bloom(BloomParams::new(100_000_000, 0.01)).unwrap()).unwrap();
     // Bits all over the array keep the saver busy with it.
-    (0..5000u32).for_each(|number| {
-        assert!(
-            txn.add(
-                key,
-                Generation::Current,
-                &[bloomgate::filter::Hasher::Seeded(1).digest(&number.to_le_bytes())],
-                Default::default()
-            )
-            .is_ok()
-        )
-    });
+    guard::add(&mut txn, key, &items("user", 0..5000)[..], AddRules::BLOOM).unwrap();
     txn.commit();
     std::thread::scope(|scope| {
         let saver = scope.spawn(|| node.storage.save().unwrap());
@@ -226,7 +217,7 @@ fn a_snapshot_is_not_kept_before_the_adds_that_it_shows_are_logged() {
         };
         wait_until("the saver is in the array", || written() > 1 << 20 || saver.is_finished());
         txn.lock_one(key, Access::Write);
-        txn.add(key, Generation::Current, &[digest], Default::default()).unwrap();
+        guard::add(&mut txn, key, &["a"][..], AddRules::BLOOM).unwrap();
         let was_in_time = (1..60 << 20).contains(&written());
         wait_until("the array is written", || written() > 125_000_000 || saver.is_finished());
         assert!(!was_in_time || !local.1.path().join("bloomgate.rdb").exists());

@@ -5,7 +5,9 @@ use crate::engine::context::Context;
 use crate::engine::error::Result;
 use crate::engine::table::Run;
 use crate::filter::{Blueprint, Hasher};
-use crate::guard::{self, AddReport, AddRules, Family, GuardError, Items, Outcome, Refusal};
+use crate::guard::{
+    self, AddReport, AddRules, Digests, Family, GuardError, Items, Outcome, Refusal,
+};
 use crate::keyspace::Key;
 use crate::node::Stat;
 use crate::resp::Args;
@@ -172,11 +174,12 @@ pub fn count(ctx: &mut Context, family: Family, run: Run) -> Result {
         (0..run.count).for_each(|_| ctx.reply.integer(0));
         return Ok(());
     };
-    ItemArgs::of_run(run).hash(filter.hasher(), |_, digests| {
-        digests.iter().for_each(|&digest| filter.prefetch(digest));
-        digests.iter().try_for_each(|&digest| {
+    let mut digests = Digests::new(ItemArgs::of_run(run), filter.hasher());
+    while let Some(batch) = digests.next_batch() {
+        batch.iter().for_each(|&digest| filter.prefetch(digest));
+        for &digest in batch {
             ctx.reply.integer(if stored.loading().is_some() { 1 } else { filter.count(digest)? });
-            Ok(())
-        })
-    })
+        }
+    }
+    Ok(())
 }

@@ -6,11 +6,12 @@ use super::murmur::MULTIPLIER_32;
 use crate::filter::array::Array;
 use crate::filter::kind::{Kind, MAX_ARRAY_BYTES, MAX_COUNT, all, ensure, prefetched};
 use crate::filter::{
-    AddOptions, Added, Digest, Edit, Estimate, FilterError, Growth, Hasher, Summary,
+    AddOptions, Added, Digest, Edit, Estimate, FilterError, Growth, Hasher, Search, Summary,
 };
 
 const SAMPLED_SLOTS: usize = 16_384;
 const FREE: u8 = 0;
+const BRIEF_MOVES: u16 = 32;
 
 /// A cuckoo filter's header in RedisBloom's terms; also what `CF.INFO` reports of any layout.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -175,8 +176,34 @@ impl RedisCuckoo {
         self.tables.iter().any(|table| table.slots_holding(item, item.fingerprint).next().is_some())
     }
 
-    fn insert(&mut self, item: Item) -> bool {
-        let rounds = self.header.max_iterations;
+    pub fn moves(&self, search: Search) -> u16 {
+        match search {
+            Search::Brief => self.header.max_iterations.min(BRIEF_MOVES),
+            Search::Full => self.header.max_iterations,
+        }
+    }
+
+    pub fn add_searching(
+        &mut self,
+        digests: &[Digest],
+        options: AddOptions,
+        search: Search,
+    ) -> Added {
+        digests.iter().for_each(|&digest| self.prefetch(digest));
+        let mut added = Added::default();
+        for item in digests.iter().copied().map(Item::new) {
+            if !(options.only_new && self.contains(item)) {
+                if !self.insert(item, self.moves(search)) {
+                    break;
+                }
+                added.new |= 1 << added.taken;
+            }
+            added.taken += 1;
+        }
+        Added { changed: added.new, ..added }
+    }
+
+    fn insert(&mut self, item: Item, rounds: u16) -> bool {
         let stored = self
             .tables
             .iter_mut()
@@ -238,18 +265,7 @@ impl Kind for RedisCuckoo {
     }
 
     fn add(&mut self, digests: &[Digest], options: AddOptions) -> Added {
-        digests.iter().for_each(|&digest| self.prefetch(digest));
-        let mut added = Added::default();
-        for item in digests.iter().copied().map(Item::new) {
-            if !(options.only_new && self.contains(item)) {
-                if !self.insert(item) {
-                    break;
-                }
-                added.new |= 1 << added.taken;
-            }
-            added.taken += 1;
-        }
-        Added { changed: added.new, ..added }
+        self.add_searching(digests, options, Search::Full)
     }
 
     fn plan_growth(&self, _: Digest, _now: u64) -> Result<Growth, FilterError> {
