@@ -21,6 +21,8 @@ fn what_cannot_fit_is_refused_with_its_size_and_nothing_is_evicted() {
     client.run("BF.RESERVE held 0.01 2000000").assert_ok();
     client.run("BF.INSERT grows CAPACITY 100 EXPANSION 30000 ERROR 1e-9 ITEMS a");
     client.count("BF.MADD grows", &items("filler", 0..99));
+    // The first refusal marks the filter, and that shows in its payload.
+    client.run("BF.ADD grows b").assert_error("bytes are needed");
     cache(&mut client, &items("cached", 0..300), &[]);
     let before = contents(&mut client);
 
