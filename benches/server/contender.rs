@@ -16,10 +16,13 @@ const COMMON_SETTINGS: [&str; 2] = ["--appendfsync", "everysec"];
 const PEER_SETTINGS: [&str; 6] =
     ["--save", "", "--appendonly", "yes", "--auto-aof-rewrite-percentage", "0"];
 
-pub fn pin_load() {
-    let mut second_core = CpuSet::new();
-    second_core.set(1).unwrap();
-    sched_setaffinity(Pid::from_raw(0), &second_core).expect("the benchmark needs two cores");
+pub const SERVER_CORE: usize = 0;
+pub const LOAD_CORE: usize = 1;
+
+pub fn pin_thread(core: usize) {
+    let mut cores = CpuSet::new();
+    cores.set(core).unwrap();
+    sched_setaffinity(Pid::from_raw(0), &cores).expect("the benchmark needs two cores");
 }
 
 fn new_home() -> TempDir {

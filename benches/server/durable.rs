@@ -1,14 +1,18 @@
-//! Wall-clock time for each item with `appendfsync always`, and the floor that the disk sets.
+//! Wall-clock time for each item with `appendfsync always`.
+//!
+//! The floor is Bloomgate's time with no log, and the least that a sync can add to it.
 
 use std::os::unix::fs::FileExt;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use crate::contender::Contender;
+use nix::time::ClockId;
+
+use crate::contender::{Contender, LOAD_CORE, SERVER_CORE, pin_thread};
 use crate::load::{Batch, Load, drive};
 use crate::{Options, compared, heading};
 
 const TURN: Duration = Duration::from_millis(700);
-const FLOOR_WRITES: usize = 500;
+const FLOOR_WRITES: u32 = 300;
 
 fn rows() -> [(&'static str, f64, Load); 4] {
     let add = |pipeline, connections| Load { pipeline, connections, ..Load::of("BF.ADD f @new") };
@@ -27,28 +31,36 @@ pub fn run(options: &Options) {
         "Bloomgate, always",
         "Ratio",
         "Target",
-        "One bare sync",
+        "Floor",
+        "One whole bare sync",
+        "Bloomgate, no log",
         "Peer, everysec",
         "Peer, no log",
     ]);
     for (name, target, load) in rows().into_iter().filter(|(name, ..)| options.wants(name)) {
         let mut contenders = options.contenders(&["--appendfsync", "always"]);
         let durable = contenders.len();
+        contenders.push(Contender::bloomgate(&["--appendonly", "no"]));
         for settings in [["--appendfsync", "everysec"], ["--appendonly", "no"]] {
             contenders.extend(options.peer.iter().map(|peer| Contender::peer(peer, &settings)));
         }
         let medians = options.medians(&mut contenders, |server| {
-            [nanos_for_each_item(server, &load), bare_sync(server).as_nanos() as f64]
+            let sync = bare_sync(server, ClockId::CLOCK_MONOTONIC).as_nanos() as f64;
+            [nanos_for_each_item(server, &load), least_sync_nanos(server, &load), sync]
         });
 
-        let missed = medians.get(1).is_some_and(|peer| peer[0] / medians[0][0] < target);
+        let missed = durable == 2 && medians[1][0] / medians[0][0] < target;
         let note = if missed { ", missed" } else { "" };
         let times = compared(medians[..durable].iter().map(|median| median[0]), 0);
-        // No server can acknowledge more with one sync than the clients have in flight.
-        let floor = medians[0][1] / (Batch::new(&load, 0).units * load.connections) as f64;
-        let [everysec, no_log] =
-            [2, 3].map(|who| medians.get(who).map_or("-".into(), |peer| format!("{:.0}", peer[0])));
-        println!("| {name} | {times} | {target}{note} | {floor:.0} | {everysec} | {no_log} |");
+        let floor = medians[durable][0] + medians[durable][1];
+        let sync = medians[durable][2];
+        let others = [0, 1, 2].map(|who| {
+            medians.get(durable + who).map_or("-".into(), |median| format!("{:.0}", median[0]))
+        });
+        println!(
+            "| {name} | {times} | {target}{note} | {floor:.0} | {sync:.0} | {} |",
+            others.join(" | ")
+        );
     }
 }
 
@@ -62,16 +74,28 @@ fn nanos_for_each_item(server: &mut Contender, load: &Load) -> f64 {
     outcome.wall.as_nanos() as f64 / outcome.units as f64
 }
 
-/// The cheapest durable write: a few bytes over ones that are on disk already, and a sync.
-fn bare_sync(server: &Contender) -> Duration {
-    let record = [1; 64];
+/// What the disk must add to each item, at best: one bare sync for all that the clients have in
+/// flight. A lone connection waits for all of it. Others can hide the wait, but not the CPU time.
+fn least_sync_nanos(server: &Contender, load: &Load) -> f64 {
+    let clock = match load.connections {
+        1 => ClockId::CLOCK_MONOTONIC,
+        _ => ClockId::CLOCK_THREAD_CPUTIME_ID,
+    };
+    let in_flight = Batch::new(load, 0).units * load.connections;
+    bare_sync(server, clock).as_nanos() as f64 / in_flight as f64
+}
+
+/// A few bytes written over ones that are on disk already, and synced. It runs on the server's
+/// core, since the cost depends on which core takes the disk's interrupts.
+fn bare_sync(server: &Contender, clock: ClockId) -> Duration {
+    let now = || Duration::from(clock.now().unwrap());
     let file = tempfile::tempfile_in(server.home.path()).unwrap();
-    file.write_all_at(&vec![0; FLOOR_WRITES * record.len()], 0).unwrap();
-    file.sync_all().unwrap();
-    let started = Instant::now();
-    for number in 0..FLOOR_WRITES {
-        file.write_all_at(&record, (number * record.len()) as u64).unwrap();
-        file.sync_data().unwrap();
-    }
-    started.elapsed() / FLOOR_WRITES as u32
+    let write = || file.write_all_at(&[1; 64], 0).and_then(|()| file.sync_data()).unwrap();
+    pin_thread(SERVER_CORE);
+    write();
+    let started = now();
+    (0..FLOOR_WRITES).for_each(|_| write());
+    let took = now() - started;
+    pin_thread(LOAD_CORE);
+    took / FLOOR_WRITES
 }

@@ -97,7 +97,7 @@ fn compared(figures: impl IntoIterator<Item = f64>, decimals: usize) -> String {
 
 fn main() {
     let options = Options::parse();
-    contender::pin_load();
+    contender::pin_thread(contender::LOAD_CORE);
     for suite in &options.suites {
         match suite {
             Suite::Durable => durable::run(&options),

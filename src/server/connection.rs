@@ -44,7 +44,8 @@ pub async fn serve(stream: impl Stream + 'static, mut session: Session) {
             &mut buffers.reply,
             &mut buffers.scratch,
         );
-        if buffers.are_worth_holding(node.clients.count()) {
+        let waits_anyway = !buffers.scratch.held.is_empty() && node.storage.log.waits_for_disk();
+        if !waits_anyway && buffers.are_worth_holding(node.clients.count()) {
             tokio::task::yield_now().await;
         }
         if !buffers.scratch.held.is_empty() {

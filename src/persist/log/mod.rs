@@ -144,11 +144,7 @@ impl Log {
     /// Starts the stream up to `position` on its way. Follow it with [`settle`](Self::settle).
     pub fn write_through(&self, position: u64) -> Result<(), LogFailed> {
         // A write can block behind a sync, so while syncs are frequent it is left to their thread.
-        if self.waits_for_disk.load(Ordering::Acquire) {
-            Ok(())
-        } else {
-            self.write_up_to(position)
-        }
+        if self.waits_for_disk() { Ok(()) } else { self.write_up_to(position) }
     }
 
     /// Returns once the stream has reached the operating system and the backlog up to `position`.

@@ -10,12 +10,15 @@ use crate::config::Fsync;
 
 const SYNC_INTERVAL: Duration = Duration::from_secs(1);
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
+const LONGEST_GATHERING: Duration = Duration::from_micros(500);
 
 /// What the log's thread is to do, and for whom.
 #[derive(Default)]
 pub struct Orders {
     syncs_unasked: bool,
     sync_wanted: bool,
+    /// A task is gathering others, and will then ask for the sync.
+    is_gathering: bool,
     waiters: Waiters,
 }
 
@@ -34,18 +37,53 @@ impl Mark {
     }
 }
 
+/// Asks for a sync when it is dropped, so also if its task is cancelled.
+struct Gathering<'a>(&'a Log);
+
+impl Gathering<'_> {
+    /// Lets the other connections run for as long as they bring more writes. A sync costs as much
+    /// CPU as several requests, and those that just miss it wait for two.
+    async fn run(self) {
+        let journal = &self.0.keyspace.journal;
+        let started = Instant::now();
+        loop {
+            let end = journal.end();
+            tokio::task::yield_now().await;
+            if journal.end() == end || started.elapsed() >= LONGEST_GATHERING {
+                return;
+            }
+        }
+    }
+}
+
+impl Drop for Gathering<'_> {
+    fn drop(&mut self) {
+        let mut orders = self.0.orders.lock();
+        orders.is_gathering = false;
+        orders.sync_wanted = true;
+        drop(orders);
+        self.0.sync_wanted.notify_one();
+    }
+}
+
 impl Log {
     pub(super) fn synced(&self) -> u64 {
         self.synced.load(Ordering::Acquire)
     }
 
+    /// Whether [`settle`](Self::settle) waits for a sync, and lets other tasks run meanwhile.
+    #[inline]
+    pub fn waits_for_disk(&self) -> bool {
+        self.waits_for_disk.load(Ordering::Acquire)
+    }
+
     /// Returns once the stream up to `position` is in the backlog, and as safe as `appendfsync` asks.
     pub async fn settle(&self, position: u64) -> Result<(), LogFailed> {
-        if !self.waits_for_disk.load(Ordering::Acquire) {
+        if !self.waits_for_disk() {
             return self.write_up_to(position);
         }
         while self.synced() < position {
-            let woken = {
+            let (woken, gathering) = {
                 // Wake-ups take this lock after their news is out, so none is missed.
                 let mut orders = self.orders.lock();
                 if self.synced() >= position {
@@ -54,10 +92,13 @@ impl Log {
                 if self.is_failing() {
                     return Err(LogFailed);
                 }
-                orders.sync_wanted = true;
-                orders.waiters.add(position)
+                let is_first = !orders.sync_wanted && !orders.is_gathering;
+                orders.is_gathering |= is_first;
+                (orders.waiters.add(position), is_first.then(|| Gathering(self)))
             };
-            self.sync_wanted.notify_one();
+            if let Some(gathering) = gathering {
+                gathering.run().await;
+            }
             drop(woken.await);
         }
         Ok(())
@@ -92,7 +133,7 @@ impl Log {
         if mark.is_due(position) && segment.mark_synced(position).is_ok() {
             *mark = Mark { position, made: Some(Instant::now()) };
         }
-        if batch > 0 && self.waits_for_disk.load(Ordering::Relaxed) {
+        if batch > 0 && self.waits_for_disk() {
             // On a nearly full disk the log does without.
             let _ = segment.prepare(position, batch);
         }
