@@ -1,9 +1,10 @@
 //! Writes between a snapshot's cut and the moment that it saves their keys.
 
-use std::io::Cursor;
-use std::sync::Arc;
+use std::fs::{self, File};
+use std::io::{Cursor, Read};
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
 
-use bloomgate::filter::{BloomParams, Blueprint};
 use bloomgate::internals::commands::TABLE;
 use bloomgate::internals::config::Settings;
 use bloomgate::internals::engine::{self, Scratch, Session};
@@ -13,12 +14,13 @@ use bloomgate::internals::keyspace::{Access, Authority, Key};
 use bloomgate::internals::node::Node;
 use bloomgate::internals::persist::{Machine, rdb};
 use bloomgate::internals::resp::Requests;
+use rustix::fs::{CWD, Mode, mkfifoat};
 
 use crate::KINDS;
 use crate::support::{Connection, Reply, Server, items, wait_until};
 
 /// A server in this process, whose snapshot the test can hold open.
-struct Local(Session, #[allow(dead_code)] tempfile::TempDir);
+struct Local(Session, tempfile::TempDir);
 
 impl Local {
     fn new() -> Self {
@@ -198,31 +200,59 @@ fn while_loading_clients_get_loading_and_never_a_wrong_answer() {
     });
 }
 
+/// `thread` is its directory in `/proc`.
+fn is_asleep(thread: &Path) -> bool {
+    fs::read_to_string(thread.join("status")).is_ok_and(|status| status.contains("State:\tS"))
+}
+
 /// Otherwise the add, sent again after a crash, would be "already there" and reach no replica.
 #[test]
+#[cfg(target_os = "linux")]
 fn a_snapshot_is_not_kept_before_the_adds_that_it_shows_are_logged() {
-    let local = Local::new();
-    let (node, key) = (Arc::clone(&local.0.node), Key::new(0, b"f"));
-    let mut scratch = Vec::new();
-    let mut txn = node.keyspace.txn(Authority::Primary, &mut scratch);
-    txn.lock_one(key, Access::Write);
-    txn.create_filter(key, Blueprint::bloom(BloomParams::new(100_000_000, 0.01)).unwrap()).unwrap();
-    // Bits all over the array keep the saver busy with it.
-    guard::add(&mut txn, key, &items("user", 0..5000)[..], AddRules::BLOOM).unwrap();
-    txn.commit();
+    let mut local = Local::new();
+    local.run("BF.RESERVE f 0.01 5000000 SEED 1");
+    // Bits all over the array, since empty pieces are not written.
+    local.run(&format!("BF.MADD f {}", items("item", 0..1000).join(" ")));
+    let node = Arc::clone(&local.0.node);
+
+    // The saver writes into a pipe, so it gets only as far as the test has read.
+    let unfinished = local.1.path().join("bloomgate.rdb.unfinished");
+    mkfifoat(CWD, &unfinished, Mode::RWXU).unwrap();
+    let saver_directory = OnceLock::new();
     std::thread::scope(|scope| {
-        let saver = scope.spawn(|| node.storage.save().unwrap());
-        let written = || {
-            local.1.path().join("bloomgate.rdb.unfinished").metadata().map_or(0, |file| file.len())
-        };
-        wait_until("the saver is in the array", || written() > 1 << 20 || saver.is_finished());
+        let saver = scope.spawn(|| {
+            saver_directory.set(fs::canonicalize("/proc/thread-self").unwrap()).unwrap();
+            node.storage.save()
+        });
+        let mut pipe = File::open(&unfinished).unwrap();
+        let mut file = vec![0; 100];
+        pipe.read_exact(&mut file).unwrap();
+
+        // The saver is at the start of the array. Leave an add made but not recorded.
+        let key = Key::new(0, b"f");
+        let mut scratch = Vec::new();
+        let mut txn = node.keyspace.txn(Authority::Primary, &mut scratch);
         txn.lock_one(key, Access::Write);
-        guard::add(&mut txn, key, &["a"][..], AddRules::BLOOM).unwrap();
-        let was_in_time = (1..60 << 20).contains(&written());
-        wait_until("the array is written", || written() > 125_000_000 || saver.is_finished());
-        assert!(!was_in_time || !local.1.path().join("bloomgate.rdb").exists());
+        guard::add(&mut txn, key, &["late"][..], AddRules::BLOOM).unwrap();
+
+        let mut shown = Local::new();
+        while rdb::read_file(Cursor::new(&file), None).is_err() {
+            let mut piece = vec![0; 1 << 20];
+            let len = pipe.read(&mut piece).unwrap();
+            assert!(len > 0, "the file ends too early");
+            file.extend(&piece[..len]);
+        }
+        rdb::read_file(Cursor::new(&file), Some(&shown.0.node.keyspace)).unwrap();
+        assert_eq!(shown.run("BF.EXISTS f late"), "1");
+
+        wait_until("the saver waits or has ended", || {
+            saver.is_finished() || is_asleep(saver_directory.wait())
+        });
+        assert!(!saver.is_finished(), "the saver did not wait for the add");
         txn.commit();
-        saver.join().unwrap();
-        assert!(!was_in_time || node.storage.log.written() == node.keyspace.journal.end());
+        // Its next step is to sync the file and keep it, which a pipe refuses.
+        let failure = saver.join().unwrap().unwrap_err();
+        assert_eq!(failure.kind(), std::io::ErrorKind::InvalidInput);
+        assert_eq!(node.storage.log.written(), node.keyspace.journal.end());
     });
 }
