@@ -152,7 +152,7 @@ fn describe(client: &Client, now: u64) -> String {
         profile.channels,
         profile.patterns,
         profile.queued.map_or(-1, |queued| queued as i64),
-        client.buffer_bytes.load(Relaxed),
+        client.buffer_bytes.load(Relaxed) + client.unread_bytes(),
         client
             .last_command
             .load(Relaxed)

@@ -160,6 +160,7 @@ fn memory(node: &Node, report: &mut Report) {
         format_args!("{:.2}", resident as f64 / used.max(1) as f64),
     );
     report.field("mem_clients_normal", node.clients.buffer_bytes());
+    report.field("evicted_clients", node.clients.closed_for_mail.load(Relaxed));
     report.field("mem_allocator", "mimalloc");
     report.field("number_of_cached_scripts", node.scripts.count());
 }

@@ -134,7 +134,7 @@ fn publish(ctx: &mut Context, args: Args) -> Result {
         for client in clients {
             // A push differs from an array in its first byte only.
             encoded.buffer[0] = if client.profile.lock().resp3 { b'>' } else { b'*' };
-            client.deliver(&encoded.buffer, ctx.session.settings.output_limits.pubsub);
+            ctx.node.clients.deliver(client, &encoded.buffer, &ctx.session.settings);
             receivers += 1;
         }
     };

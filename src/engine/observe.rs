@@ -126,5 +126,5 @@ pub fn show_monitors(ctx: &Context, row: &Row, run: Run, origin: Option<&str>) {
         }
         lines += "\r\n";
     }
-    ctx.node.monitors.deliver(lines.as_bytes(), ctx.session.settings.output_limits.pubsub);
+    ctx.node.monitors.deliver(&ctx.node.clients, lines.as_bytes(), &ctx.session.settings);
 }

@@ -7,7 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use ahash::AHashMap;
 use parking_lot::RwLock;
 
-use super::Client;
+use super::clients::{Client, Clients};
+use crate::config::Settings;
 
 type ClientsById = BTreeMap<u64, Arc<Client>>;
 
@@ -53,7 +54,7 @@ impl Monitors {
         self.any.load(Relaxed)
     }
 
-    pub fn deliver(&self, line: &[u8], limit: usize) {
-        self.clients.read().values().for_each(|client| client.deliver(line, limit));
+    pub fn deliver(&self, all: &Clients, line: &[u8], settings: &Settings) {
+        self.clients.read().values().for_each(|client| all.deliver(client, line, settings));
     }
 }

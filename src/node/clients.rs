@@ -9,7 +9,13 @@ use std::task::{Context, Poll};
 use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
 
+use super::mail::Mailbox;
+use crate::config::Settings;
 use crate::keyspace::unix_millis;
+
+/// A client may have this much mail whatever the others hold, so that those who read, such as
+/// Sentinel, are not closed for those who do not.
+const ASSURED_MAIL_BYTES: usize = 16 << 10;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ClientKind {
@@ -54,7 +60,7 @@ pub struct Client {
     pub(super) busy: AtomicBool,
     killed: AtomicBool,
     has_mail: AtomicBool,
-    mail: Mutex<Vec<u8>>,
+    mail: Mutex<Mailbox>,
     waker: AtomicWaker,
 }
 
@@ -91,29 +97,13 @@ impl Client {
         .await;
     }
 
-    /// Queues output that the client did not ask for. Past `limit` it is disconnected instead.
-    pub fn deliver(&self, message: &[u8], limit: usize) {
-        let mut mail = self.mail.lock();
-        if mail.len() + message.len() > limit {
-            if !self.is_killed() {
-                log::warn!("closing client {}: it is not reading its messages", self.address());
-            }
-            return self.kill();
-        }
-        mail.extend_from_slice(message);
-        self.has_mail.store(true, Release);
-        self.waker.wake();
-    }
-
     #[inline]
     pub fn has_mail(&self) -> bool {
         self.has_mail.load(Acquire)
     }
 
-    pub fn take_mail(&self) -> Vec<u8> {
-        let mut mail = self.mail.lock();
-        self.has_mail.store(false, Release);
-        std::mem::take(&mut mail)
+    pub fn unread_bytes(&self) -> usize {
+        self.mail.lock().unread_bytes()
     }
 }
 
@@ -123,8 +113,10 @@ pub struct Clients {
     /// The length of `connected`, for those who would not lock it.
     count: AtomicUsize,
     last_id: AtomicU64,
-    /// The sum of all `buffer_bytes`.
+    /// The sum of all `buffer_bytes`, and the memory of all mail.
     buffer_bytes: AtomicUsize,
+    /// How many have been closed for leaving too much mail unread.
+    pub closed_for_mail: AtomicU64,
 }
 
 impl Clients {
@@ -154,6 +146,7 @@ impl Clients {
 
     pub fn remove(&self, client: &Client) {
         self.charge(client, 0, usize::MAX);
+        self.discard_mail(client);
         let mut connected = self.connected.lock();
         connected.remove(&client.id);
         self.count.store(connected.len(), Relaxed);
@@ -184,5 +177,60 @@ impl Clients {
         let difference = bytes.wrapping_sub(before);
         self.buffer_bytes.fetch_add(difference, Relaxed).wrapping_add(difference) <= limit
             || bytes < before
+    }
+}
+
+impl Clients {
+    /// Queues output that the client did not ask for. If it has too much unread, it is closed
+    /// instead. If all clients together hold too much, those with the most unread are closed.
+    pub fn deliver(&self, client: &Client, message: &[u8], settings: &Settings) {
+        if client.is_killed() {
+            return;
+        }
+        let unread = client.unread_bytes() + message.len();
+        if unread > settings.output_limits.pubsub {
+            return self.close_unreading(client, "client-output-buffer-limit");
+        }
+        // Counted before it is copied, so that two publishers cannot both take the last room.
+        self.buffer_bytes.fetch_add(message.len(), Relaxed);
+        while unread > ASSURED_MAIL_BYTES && self.buffer_bytes() > settings.clients_memory.bytes() {
+            let furthest_behind = self.all().into_iter().max_by_key(|other| other.unread_bytes());
+            match furthest_behind.filter(|other| other.unread_bytes() > unread) {
+                Some(other) => self.close_unreading(&other, "maxmemory-clients"),
+                None => {
+                    self.buffer_bytes.fetch_sub(message.len(), Relaxed);
+                    return self.close_unreading(client, "maxmemory-clients");
+                }
+            }
+        }
+        let mut mail = client.mail.lock();
+        let growth = mail.push(message);
+        self.buffer_bytes.fetch_add(growth.wrapping_sub(message.len()), Relaxed);
+        client.has_mail.store(true, Release);
+        drop(mail);
+        client.waker.wake();
+    }
+
+    /// The oldest piece of mail. Its memory now counts as the client's buffers'.
+    pub fn take_mail(&self, client: &Client) -> Vec<u8> {
+        let mut mail = client.mail.lock();
+        let piece = mail.pop().unwrap_or_default();
+        client.has_mail.store(mail.unread_bytes() > 0, Release);
+        client.buffer_bytes.fetch_add(piece.capacity(), Relaxed);
+        piece
+    }
+
+    fn close_unreading(&self, client: &Client, limit: &str) {
+        if !client.is_killed() {
+            log::warn!("closing client {}: its unread messages exceed {limit}", client.address());
+            self.closed_for_mail.fetch_add(1, Relaxed);
+        }
+        client.kill();
+        self.discard_mail(client);
+    }
+
+    fn discard_mail(&self, client: &Client) {
+        let mail = std::mem::take(&mut *client.mail.lock());
+        self.buffer_bytes.fetch_sub(mail.memory(), Relaxed);
     }
 }

@@ -5,6 +5,7 @@ mod clients;
 mod fence;
 mod handover;
 mod lifecycle;
+mod mail;
 pub mod process;
 mod replicas;
 mod role;

@@ -2,14 +2,17 @@
 
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
+use rustix::process::{Resource, getrlimit};
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 use tokio::net::{TcpListener, TcpStream, UnixListener};
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_rustls::TlsAcceptor;
 
 use super::{connection, http, socket};
@@ -22,6 +25,11 @@ use crate::resp::client::Stream;
 const BACKLOG: i32 = 4096;
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
+/// The highest descriptors are for the log and snapshots: this many, or a quarter of all.
+const FILE_DESCRIPTORS: u64 = 32;
+
+/// Refused connections that are given time to read why. Any more are closed at once.
+static BEING_REFUSED: Semaphore = Semaphore::const_new(16);
 
 const TOO_MANY: &str = "ERR max number of clients reached";
 const DENIED: &str = "DENIED Bloomgate is in protected mode: without a password it serves only clients on its own machine. \
@@ -102,7 +110,11 @@ impl Listeners {
             tokio::spawn(async move {
                 loop {
                     let (stream, peer) = accept(|| listener.accept()).await;
-                    admit_tcp(&node, stream, peer, &service);
+                    if holds_file_descriptor(&stream) {
+                        turn_away(&node, &stream, &service);
+                    } else {
+                        admit_tcp(&node, stream, peer, &service);
+                    }
                 }
             });
         }
@@ -111,7 +123,11 @@ impl Listeners {
             tokio::spawn(async move {
                 loop {
                     let (stream, _) = accept(|| listener.accept()).await;
-                    start(stream, admit(&node, None));
+                    if holds_file_descriptor(&stream) {
+                        turn_away(&node, &stream, &Service::Plain);
+                    } else if let Some(admission) = admit(&node, &stream, None, &Service::Plain) {
+                        start(stream, admission);
+                    }
                 }
             });
         }
@@ -171,19 +187,56 @@ async fn accept<T, F: Future<Output = io::Result<T>>>(attempt: impl Fn() -> F) -
     }
 }
 
+/// The system hands out the lowest free descriptor, so this holds only when all below are taken.
+/// It guards the files whatever `maxclients` has been set to.
+fn holds_file_descriptor(stream: &impl AsRawFd) -> bool {
+    let Some(limit) = getrlimit(Resource::Nofile).current else { return false };
+    stream.as_raw_fd() as u64 >= limit - FILE_DESCRIPTORS.min(limit / 4)
+}
+
+fn turn_away(node: &Node, stream: &impl AsFd, service: &Service) {
+    static WARNING: Once = Once::new();
+    WARNING.call_once(|| {
+        log::warn!("refusing connections for lack of file descriptors; raise `ulimit -n`")
+    });
+    node.stats.local().add(Stat::RejectedConnections, 1);
+    refuse_at_once(stream, service, TOO_MANY);
+}
+
+/// A client that has sent something already may see a reset instead of the cause.
+fn refuse_at_once(stream: &impl AsFd, service: &Service, cause: &str) {
+    if let Service::Plain = service {
+        let _ = SockRef::from(stream).send(format!("-{cause}\r\n").as_bytes());
+    }
+}
+
+struct Refusal {
+    cause: &'static str,
+    place: SemaphorePermit<'static>,
+}
+
+/// `None` if the connection is to be closed at once.
 fn admit(
     node: &Arc<Node>,
+    stream: &impl AsFd,
     addresses: Option<(SocketAddr, SocketAddr)>,
-) -> Result<Session, &'static str> {
+    service: &Service,
+) -> Option<Result<Session, Refusal>> {
     let settings = node.settings();
     let admitted = match addresses {
         Some((peer, _)) if is_shut_out(&settings, peer) => Err(DENIED),
         _ => node.clients.admit(addresses, settings.max_clients as usize).ok_or(TOO_MANY),
     };
-    node.stats
-        .local()
-        .add(if admitted.is_ok() { Stat::Connections } else { Stat::RejectedConnections }, 1);
-    Ok(Session::new(&TABLE, Arc::clone(node), admitted?))
+    let stat = if admitted.is_ok() { Stat::Connections } else { Stat::RejectedConnections };
+    node.stats.local().add(stat, 1);
+    match admitted {
+        Ok(client) => Some(Ok(Session::new(&TABLE, Arc::clone(node), client))),
+        Err(cause) => {
+            let place = BEING_REFUSED.try_acquire();
+            let place = place.inspect_err(|_| refuse_at_once(stream, service, cause)).ok()?;
+            Some(Err(Refusal { cause, place }))
+        }
+    }
 }
 
 pub(super) fn is_shut_out(settings: &Settings, peer: SocketAddr) -> bool {
@@ -202,14 +255,18 @@ fn admit_tcp(node: &Arc<Node>, stream: TcpStream, peer: SocketAddr, service: &Se
     let addresses = Some((peer, stream.local_addr().unwrap_or(peer)));
     match service {
         Service::Http => http::start(node, stream, peer),
-        Service::Plain => start(stream, admit(node, addresses)),
+        Service::Plain => {
+            if let Some(admission) = admit(node, &stream, addresses, service) {
+                start(stream, admission);
+            }
+        }
         Service::Tls(acceptor) => {
+            let Some(admission) = admit(node, &stream, addresses, service) else { return };
             let handshake = acceptor.accept(stream);
-            let session = admit(node, addresses);
-            let time = if session.is_ok() { HANDSHAKE_TIME } else { HANDSHAKE_TIME / 10 };
+            let time = if admission.is_ok() { HANDSHAKE_TIME } else { HANDSHAKE_TIME / 10 };
             tokio::spawn(async move {
                 match tokio::time::timeout(time, handshake).await {
-                    Ok(Ok(stream)) => start(stream, session),
+                    Ok(Ok(stream)) => start(stream, admission),
                     Ok(Err(error)) => log::debug!("the TLS handshake with {peer} failed: {error}"),
                     Err(_) => log::debug!("the TLS handshake with {peer} took too long"),
                 }
@@ -218,9 +275,12 @@ fn admit_tcp(node: &Arc<Node>, stream: TcpStream, peer: SocketAddr, service: &Se
     }
 }
 
-fn start(stream: impl Stream + 'static, session: Result<Session, &'static str>) {
-    match session {
+fn start(stream: impl Stream + 'static, admission: Result<Session, Refusal>) {
+    match admission {
         Ok(session) => tokio::spawn(connection::serve(stream, session)),
-        Err(refusal) => tokio::spawn(socket::Socket::new(stream).close(Some(refusal.into()))),
+        Err(Refusal { cause, place }) => tokio::spawn(async move {
+            socket::Socket::new(stream).close(Some(cause.into())).await;
+            drop(place);
+        }),
     };
 }

@@ -40,13 +40,15 @@ pub struct Socket<S> {
     pub stream: S,
     buffers: Option<Box<Buffers>>,
     unflushed: bool,
+    /// The reply buffer holds mail, which counts towards `maxmemory-clients` at any size.
+    is_sending_mail: bool,
     /// The client has sent all that it will, and may still be reading.
     input_ended: bool,
 }
 
 impl<S: Stream> Socket<S> {
     pub fn new(stream: S) -> Self {
-        Self { stream, buffers: None, unflushed: false, input_ended: false }
+        Self { stream, buffers: None, unflushed: false, is_sending_mail: false, input_ended: false }
     }
 
     #[inline]
@@ -111,7 +113,11 @@ impl<S: Stream> Socket<S> {
     #[inline]
     pub fn count_buffers(&self, session: &Session) -> bool {
         let bytes = self.buffers.as_ref().map_or(0, |buffers| buffers.bytes()) + session.bytes();
-        let counted = if bytes > LARGE_BYTES { bytes } else { 0 };
+        let counted = match &self.buffers {
+            _ if bytes > LARGE_BYTES => bytes,
+            Some(buffers) if self.is_sending_mail => buffers.reply.buffer.capacity(),
+            _ => 0,
+        };
         session.node.clients.charge(
             &session.client,
             counted,
@@ -133,8 +139,8 @@ impl<S: Stream> Socket<S> {
         if session.client.is_killed() {
             return Poll::Ready(Err(End::Silently));
         }
-        let buffers = self.buffers.get_or_insert_with(Buffers::borrow);
         loop {
+            let buffers = self.buffers.get_or_insert_with(Buffers::borrow);
             while buffers.sent < buffers.reply.buffer.len() {
                 let sent = ready!(
                     Pin::new(&mut self.stream)
@@ -149,10 +155,12 @@ impl<S: Stream> Socket<S> {
             }
             buffers.reply.buffer.clear();
             buffers.sent = 0;
-            if !session.client.has_mail() {
+            self.is_sending_mail = session.client.has_mail();
+            if !self.is_sending_mail {
                 break;
             }
-            buffers.reply.buffer = session.client.take_mail();
+            buffers.reply.buffer = session.node.clients.take_mail(&session.client);
+            self.count_buffers(session);
         }
         if self.unflushed {
             ready!(Pin::new(&mut self.stream).poll_flush(context))?;

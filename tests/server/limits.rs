@@ -2,7 +2,7 @@
 
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit, setrlimit};
 
-use crate::support::{Server, encode, items, wait_until};
+use crate::support::{Certificates, Connection, Server, encode, free_port, items, wait_until};
 
 #[test]
 fn a_million_commands_sent_before_reading_all_get_their_replies() {
@@ -96,6 +96,73 @@ fn all_clients_together_have_a_limit_too() {
 }
 
 #[test]
+fn messages_that_are_not_read_count_towards_the_limit_of_all_clients() {
+    const LIMIT: u64 = 20 << 20;
+    for listen in ["SUBSCRIBE news", "PSUBSCRIBE n*", "MONITOR"] {
+        for (bytes, count) in [(7 << 20, 1), (10_000, 800)] {
+            let server = Server::start(&["--maxmemory-clients", "20mb"]);
+            let mut publisher = server.connect();
+            let mut deaf: Vec<_> = (0..20).map(|_| server.connect()).collect();
+            deaf.iter_mut().for_each(|client| assert!(!client.run(listen).is_error()));
+            let message = "m".repeat(bytes);
+            let mut most_shown = 0;
+            for _ in 0..count {
+                publisher.call(&["PUBLISH", "news", &message]).int();
+                most_shown = most_shown.max(publisher.info_number("mem_clients_normal"));
+            }
+            let case = format!("{listen}, {bytes} bytes");
+            assert!((LIMIT / 3..LIMIT + (1 << 20)).contains(&most_shown), "{case}: {most_shown}");
+            assert!(publisher.info_number("evicted_clients") >= 10, "{case}");
+            drop(deaf);
+            wait_until("nothing is left counted", || {
+                publisher.info_number("mem_clients_normal") == 0
+            });
+        }
+    }
+}
+
+#[test]
+fn a_subscriber_that_reads_gets_every_message_while_those_that_do_not_are_closed() {
+    let server = Server::start(&["--maxmemory-clients", "4mb"]);
+    let mut publisher = server.connect();
+    let mut subscribers: Vec<_> = (0..5).map(|_| server.connect()).collect();
+    subscribers.iter_mut().for_each(|client| drop(client.run("SUBSCRIBE news")));
+    for number in 0.. {
+        let message = format!("{number:0>50000}");
+        let receivers = publisher.call(&["PUBLISH", "news", &message]).int();
+        assert_eq!(subscribers[2].receive().unwrap().items()[2].text(), message);
+        if receivers == 1 {
+            break;
+        }
+    }
+    assert_eq!(publisher.info_number("evicted_clients"), 4);
+}
+
+#[test]
+fn a_burst_of_connections_leaves_descriptors_for_a_snapshot() {
+    let certificates = Certificates::generate();
+    for max_clients in ["5", "10000"] {
+        let tls_port = free_port();
+        let http_port = free_port();
+        let ports = ["--tls-port", &tls_port.to_string(), "--http-port", &http_port.to_string()];
+        let mut server = Server::new(&[&certificates.flags()[..], &ports].concat());
+        server.wrapper =
+            ["sh", "-c", "ulimit -n 80 && exec \"$0\" \"$@\""].map(String::from).into();
+        server.run();
+        let mut admin = server.connect();
+        admin.run(&format!("CONFIG SET maxclients {max_clients}"));
+        for port in [server.port, tls_port, http_port] {
+            let mut burst: Vec<_> = (0..100).map(|_| Connection::to(port)).collect();
+            // They are accepted in order, so the server has dealt with all once it closes the last.
+            burst[99].read_until_closed();
+            admin.run("SET k v").assert_ok();
+            admin.run("SAVE").assert_ok();
+        }
+        assert!(!server.log().contains("cannot accept"), "{}", server.log());
+    }
+}
+
+#[test]
 fn clients_past_maxclients_are_refused_and_idle_ones_time_out() {
     let server = Server::start(&["--maxclients", "2"]);
     let (mut first, mut subscriber) = (server.connect(), server.connect());
@@ -136,9 +203,15 @@ fn running_out_of_descriptors_is_survived() {
     )
     .unwrap();
     let crowd: Vec<_> = (0..60).map(|_| server.connect()).collect();
-    wait_until("it has run out", || server.log().contains("cannot accept a connection"));
+    wait_until("it has run out", || server.log().contains("lack of file descriptors"));
     assert_eq!(first.run("BF.ADD f a"), "1");
     drop(crowd);
+    wait_until("the crowd has gone", || {
+        let info = first.info();
+        let count = |field: &str| info[field].parse::<u32>().unwrap();
+        count("total_connections_received") + count("rejected_connections") == 61
+            && count("connected_clients") == 1
+    });
     assert_eq!(server.connect().run("BF.EXISTS f a"), "1");
 }
 
