@@ -218,6 +218,7 @@ fn store(ctx: &mut Context, key: Key, text: &[u8], expiry: Expiry) -> Result {
         ctx.txn.delete(key);
         return Ok(());
     }
+    ctx.txn.check_text_fits(text.len())?;
     ctx.txn.make_room(Entry::bytes_for(key.name, text.len()), &[])?;
     Ok(ctx.txn.apply(key, KeyChange::SetText { text, expiry })?)
 }
@@ -350,10 +351,9 @@ fn pairs<'a>(args: Args<'a>) -> Result<impl Iterator<Item = (&'a [u8], &'a [u8])
 
 /// Makes room for all at once, so that either all are stored or none.
 fn store_all(ctx: &mut Context, args: Args) -> Result {
-    ctx.txn.make_room(
-        pairs(args)?.map(|(name, text)| Entry::bytes_for(name, text.len())).sum(),
-        &[],
-    )?;
+    let bytes = pairs(args)?.map(|(name, text)| Entry::bytes_for(name, text.len())).sum();
+    ctx.txn.check_text_fits(bytes)?;
+    ctx.txn.make_room(bytes, &[])?;
     Ok(pairs(args)?.try_for_each(|(name, text)| {
         ctx.txn.apply(ctx.key(name), KeyChange::SetText { text, expiry: Expiry::NEVER })
     })?)
@@ -412,6 +412,7 @@ fn splice(ctx: &mut Context, key: Key, offset: Option<usize>, part: &[u8]) -> Re
     if end > ctx.session.settings.max_bulk.0 {
         return Err(error("ERR string exceeds maximum allowed size (proto-max-bulk-len)"));
     }
+    ctx.txn.check_text_fits(part.len())?;
     let new_len = end.max(old_len.unwrap_or(0));
     ctx.txn.make_room(
         old_len.map_or(Entry::bytes_for(key.name, end), |old_len| new_len - old_len),

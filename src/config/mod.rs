@@ -1,15 +1,17 @@
 //! Settings under Redis's names, from a `redis.conf`-style file, flags and `CONFIG SET`.
 
 mod file;
+mod memory;
 mod table;
 pub mod tls;
 mod values;
 
 pub use file::{ConfigFile, rewrite};
+pub use memory::{AddressSpace, available_memory};
 pub use table::{SETTINGS, Settings};
 pub use values::{
     Address, Bytes, ClientCertificates, DefaultLayout, EvictionPolicy, Fsync, LogLevel,
-    RequiredReplicas, Value, available_memory,
+    RequiredReplicas, Value,
 };
 
 /// One row of the table.

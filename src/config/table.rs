@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use super::memory::MemoryLimit;
 use super::values::*;
 use super::{Mutability, Setting, tls};
 

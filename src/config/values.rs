@@ -181,55 +181,6 @@ impl Value for Bytes {
     }
 }
 
-/// A size, or a share of the memory that the machine or the cgroup has. 0 is no limit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct MemoryLimit {
-    bytes: usize,
-    percent: Option<u8>,
-}
-
-impl MemoryLimit {
-    pub fn bytes(self) -> usize {
-        if self.bytes == 0 { usize::MAX } else { self.bytes }
-    }
-}
-
-impl Value for MemoryLimit {
-    fn parse(text: &str) -> Result<Self, String> {
-        let Some(percent) = text.strip_suffix('%') else {
-            return Ok(Self { bytes: Bytes::parse(text)?.0, percent: None });
-        };
-        let percent = u8::parse(percent)?;
-        within(&percent, 1..=100)?;
-        Ok(Self { bytes: available_memory() / 100 * usize::from(percent), percent: Some(percent) })
-    }
-
-    fn render(&self) -> String {
-        self.bytes.to_string()
-    }
-
-    fn spell(&self) -> String {
-        self.percent.map_or_else(|| self.render(), |percent| format!("{percent}%"))
-    }
-}
-
-/// The memory of the machine, or of this process's cgroup if that is less.
-pub fn available_memory() -> usize {
-    static MEMORY: std::sync::LazyLock<u64> = std::sync::LazyLock::new(|| {
-        let Ok(mut system) = sysinfo::System::new() else { return 0 };
-        let pid = sysinfo::Pid::from_u32(std::process::id());
-        system.refresh_memory();
-        system.refresh_processes_specifics(
-            sysinfo::ProcessesToUpdate::Some(&[pid]),
-            false,
-            sysinfo::ProcessRefreshKind::nothing(),
-        );
-        let cgroup = system.process(pid).and_then(sysinfo::Process::cgroup_limits);
-        cgroup.map_or(u64::MAX, |limits| limits.total_memory).min(system.total_memory())
-    });
-    *MEMORY as usize
-}
-
 /// File permissions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Mode(pub u32);

@@ -83,6 +83,7 @@ impl Txn<'_> {
         match value {
             OwnedValue::Filter(stored) => self.restore_filter(key, stored, received),
             OwnedValue::Text(text) => {
+                self.check_text_fits(text.len())?;
                 self.apply(key, KeyChange::SetText { text: &text, expiry: Expiry::NEVER })
             }
         }

@@ -196,6 +196,26 @@ impl Entry {
         }
     }
 
+    /// Allocates it anew, at the same size. Returns about how many bytes it copied.
+    pub(super) fn relocate(&mut self) -> usize {
+        let old = std::mem::replace(&mut self.body, Body::Short(Box::default()));
+        let copied;
+        self.body = match old {
+            Body::Short(bytes) => {
+                copied = bytes.len();
+                Body::Short(bytes.clone())
+            }
+            Body::Boxed(mut boxed) => {
+                copied = size_of::<Boxed>() + boxed.value.relocate();
+                if let Name::Heap(name) = &mut boxed.name {
+                    *name = name.clone();
+                }
+                Body::Boxed(Box::new(*boxed))
+            }
+        };
+        TABLE_BYTES + copied
+    }
+
     /// Replaces a short string with one of its length, without the allocator. Returns whether it could.
     #[inline]
     pub(super) fn overwrite(&mut self, text: &[u8]) -> bool {

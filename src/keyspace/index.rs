@@ -7,6 +7,7 @@
 use bytemuck::{Pod, Zeroable};
 use wide::u8x16;
 
+use super::compaction::LARGEST_MOVED;
 use crate::filter::{positions, prefetch};
 
 const SLOTS: usize = 12;
@@ -56,6 +57,12 @@ impl Index {
             hashes.clone().enumerate().all(|(at, hash)| index.insert(hash, at)).then_some(index)
         };
         (len.div_ceil(SLOTS * 2 / 3)..).find_map(fits).expect("some size is large enough")
+    }
+
+    pub fn relocate(&mut self) {
+        if size_of_val(&*self.0) <= LARGEST_MOVED {
+            self.0 = self.0.clone();
+        }
     }
 
     pub fn slots(&self) -> usize {

@@ -13,6 +13,8 @@ use crate::filter::FilterError;
 
 /// Larger allocations are promised their memory first, so that two cannot both take the last of it.
 const RESERVED_BYTES: usize = 64 << 10;
+/// A string that is being stored stands in its entry, in its record and in the journal.
+const COPIES_OF_TEXT: usize = 3;
 
 /// Drops what would take a worker too long.
 pub(super) fn free_in_background(garbage: impl Send + 'static) {
@@ -39,13 +41,16 @@ impl Keyspace {
     }
 
     /// Evicts some keys if the data is over budget, as it is when the budget has been lowered.
+    /// While writes are refused for lack of address space, it evicts a hundredth of the data.
     pub fn evict_excess(&self) {
         let mut scratch = Vec::new();
         let mut txn = self.txn(Authority::Primary, &mut scratch);
         let started = std::time::Instant::now();
-        let can_evict = |txn: &Txn| {
-            self.used_bytes() > txn.budget.max_bytes && self.evictable_bytes(txn.budget) > 0
-        };
+        let used = self.used_bytes();
+        let relief = if self.headroom.is_used_up() { used - used / 100 } else { usize::MAX };
+        let target = txn.budget.max_bytes.min(relief);
+        let can_evict =
+            |txn: &Txn| self.used_bytes() > target && self.evictable_bytes(txn.budget) > 0;
         while can_evict(&txn)
             && started.elapsed() < Duration::from_millis(50)
             && txn.evict_some(&[]) == Evicted::Some
@@ -68,11 +73,26 @@ impl Txn<'_> {
     pub fn make_room(&mut self, bytes: usize, spared: &[Key]) -> Result<(), WriteError> {
         // What was promised before has been allocated, and so counted, by now.
         self.release_reservation();
-        if self.authority == Authority::Replay || bytes < RESERVED_BYTES && self.excess(bytes) == 0
-        {
-            return Ok(());
+        if self.authority == Authority::Replay {
+            Ok(())
+        } else if !self.keyspace.headroom.admits(bytes) {
+            Err(FilterError::NoMemory(bytes).into())
+        } else if bytes < RESERVED_BYTES && self.excess(bytes) == 0 {
+            Ok(())
+        } else {
+            self.reserve(bytes, spared)
         }
-        self.reserve(bytes, spared)
+    }
+
+    /// Call it before storing strings of `bytes` in all, whose allocations cannot fail safely.
+    #[inline]
+    pub fn check_text_fits(&self, bytes: usize) -> Result<(), WriteError> {
+        let needed = bytes * COPIES_OF_TEXT;
+        if self.keyspace.headroom.fits(needed) || self.authority == Authority::Replay {
+            Ok(())
+        } else {
+            Err(FilterError::NoMemory(needed).into())
+        }
     }
 
     fn reserve(&mut self, bytes: usize, spared: &[Key]) -> Result<(), WriteError> {

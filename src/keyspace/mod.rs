@@ -5,11 +5,13 @@
 
 mod apply;
 mod change;
+mod compaction;
 mod dumps;
 mod entry;
 mod eviction;
 mod expiry;
 mod filter_writes;
+mod headroom;
 mod index;
 pub mod journal;
 mod memory;
@@ -44,6 +46,7 @@ pub use value::{OwnedValue, Retention, Text, Value, ValueImage, ValueType, Wrong
 
 use crate::config::EvictionPolicy;
 use crate::filter::FilterError;
+use headroom::Headroom;
 use index::ShortHash;
 use stripe::Stripe;
 use usage::Totals;
@@ -116,6 +119,7 @@ pub struct Keyspace {
     stripes: Box<[Aligned<RwLock<Stripe>>]>,
     max_bytes: AtomicUsize,
     policy: AtomicU8,
+    headroom: Headroom,
     pub journal: Journal,
     pub totals: Box<Totals>,
     reserved: Box<AtomicUsize>,
@@ -130,6 +134,7 @@ impl Default for Keyspace {
             stripes: (0..STRIPES).map(|_| Aligned::default()).collect(),
             max_bytes: usize::MAX.into(),
             policy: AtomicU8::new(EvictionPolicy::NoEviction as u8),
+            headroom: Headroom::of_process(),
             journal: Journal::default(),
             totals: Box::default(),
             reserved: Box::default(),

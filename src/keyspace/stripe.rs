@@ -170,6 +170,12 @@ impl Stripe {
         Some(entry)
     }
 
+    /// See [`Table::relocate`]. No watcher or snapshot can tell.
+    pub fn relocate(&mut self, db: u8, from: usize, most_bytes: usize) -> Option<usize> {
+        self.table(db)?;
+        self.table_mut(db).relocate(from, most_bytes)
+    }
+
     /// Empties one database and returns what it held, for the caller to free at leisure.
     pub fn flush(&mut self, db: u8, totals: &Totals) -> Option<Table> {
         self.table(db).filter(|table| table.len() > 0)?;

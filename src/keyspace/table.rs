@@ -115,6 +115,29 @@ impl Table {
         Some(entry)
     }
 
+    /// Allocates entries anew from position `from` on, until it has moved about `most_bytes`.
+    /// Returns the position to go on from, unless it has reached the end.
+    pub fn relocate(&mut self, from: usize, most_bytes: usize) -> Option<usize> {
+        if from == 0 {
+            self.index.relocate();
+        }
+        let mut moved_bytes = 0;
+        for at in from..self.len() {
+            if moved_bytes >= most_bytes {
+                return Some(at);
+            }
+            let page = &mut self.pages[at / PAGE];
+            if at.is_multiple_of(PAGE) {
+                page.iter().for_each(Entry::prefetch_body);
+                let mut moved = Vec::with_capacity(page.capacity());
+                moved.append(page);
+                *page = moved;
+            }
+            moved_bytes += page[at % PAGE].relocate();
+        }
+        None
+    }
+
     #[cold]
     fn reindex(&mut self) {
         self.index = Index::of(self.len(), self.entries().map(|entry| entry.hash));

@@ -6,6 +6,7 @@ pub mod connection;
 mod http;
 mod listen;
 mod socket;
+mod stranded;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -94,6 +95,10 @@ async fn serve(settings: Settings, config_file: Option<PathBuf>) -> Result<()> {
     std::thread::Builder::new()
         .name("upkeep".into())
         .spawn(move || background::keep_house(&housekeeping))?;
+    let compacting = Arc::clone(&node);
+    std::thread::Builder::new()
+        .name("compact".into())
+        .spawn(move || stranded::reclaim(&compacting))?;
     tokio::spawn(background::save_when_due(Arc::clone(&node)));
     tokio::select! {
         fatal = tokio::spawn(replication::follow_orders(Arc::clone(&node), link_tls)) => Err(fatal?),

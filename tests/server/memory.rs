@@ -5,7 +5,12 @@ use crate::{KINDS, contents};
 
 /// Strings of about a kilobyte. `options` follow each `SET`.
 fn cache(client: &mut Connection, keys: &[String], options: &[&str]) {
-    let (mut requests, value) = (Vec::new(), "v".repeat(1000));
+    cache_of_size(client, keys, 1000, options);
+}
+
+fn cache_of_size(client: &mut Connection, keys: &[String], bytes: usize, options: &[&str]) {
+    let mut requests = Vec::new();
+    let value = "v".repeat(bytes);
     keys.iter().for_each(|key| encode(&mut requests, &[&["SET", key, &value], options].concat()));
     client.write(&requests).unwrap();
     keys.iter().for_each(|_| client.receive().unwrap().assert_ok());
@@ -67,6 +72,104 @@ fn an_allocation_that_the_system_refuses_is_an_error() {
             .for_each(|kind| client.run(&kind.reserve("big", capacity)).assert_error("OOM"));
     }
     assert_eq!(client.run("DBSIZE"), "0");
+}
+
+fn start_under_ulimit(option: &str, bytes: u64, args: &[&str]) -> Server {
+    let mut server = Server::new(args);
+    let script = format!("ulimit {option} {} && exec \"$0\" \"$@\"", bytes >> 10);
+    // Each worker's stack counts, so their number must not depend on the machine.
+    server.wrapper =
+        ["env", "TOKIO_WORKER_THREADS=2", "sh", "-c", &script].map(String::from).into();
+    server.run();
+    server
+}
+
+#[test]
+fn under_ulimit_a_filter_may_take_what_maxmemory_allows() {
+    let server = start_under_ulimit("-v", 1200 << 20, &[]);
+    server.connect().run("BF.RESERVE users 0.01 200000000").assert_ok();
+}
+
+#[test]
+fn under_ulimit_a_cache_survives_values_that_do_not_fit_the_gaps() {
+    let server = start_under_ulimit("-v", 300 << 20, &["--maxmemory-policy", "allkeys-random"]);
+    let mut client = server.connect();
+    for bytes in [3000, 20_000, 200_000, 2_000_000, 15_000_000] {
+        let value = "v".repeat(bytes);
+        for batch in 0..(200_000_000 / bytes.max(1_000_000)) {
+            let keys = items(&format!("{bytes}:{batch}"), 0..1_000_000_usize.div_ceil(bytes));
+            let pairs: Vec<_> = keys.iter().flat_map(|key| [key, &value]).collect();
+            match client.try_run_with("MSET", &pairs) {
+                Ok(reply) if reply == "+OK" => {}
+                // Where there is no memory for the request itself, the connection is closed.
+                _ => client = server.connect(),
+            }
+        }
+        client.run("SAVE").assert_ok();
+    }
+    wait_until("it takes writes again", || server.connect().run("SET k v") == "+OK");
+}
+
+#[test]
+fn under_ulimit_a_full_server_refuses_strings_and_lives() {
+    const LIMIT: u64 = 300 << 20;
+    for (option, args) in [("-v", &[][..]), ("-d", &[]), ("-v", &["--maxmemory", "0"])] {
+        let server = start_under_ulimit(option, LIMIT, args);
+        let mut client = server.connect();
+        let value = "v".repeat(3000);
+        let refusal = (0..).find_map(|batch| {
+            let keys = items(&format!("cached{batch}"), 0..300);
+            let pairs: Vec<_> = keys.iter().flat_map(|key| [key, &value]).collect();
+            Some(client.run_with("MSET", &pairs)).filter(|reply| reply.is_error())
+        });
+        refusal.unwrap().assert_error("OOM");
+        let used = client.info_number("used_memory_dataset");
+        assert!((LIMIT / 8..LIMIT).contains(&used), "ulimit {option} {args:?}: {used}");
+        client.run("SAVE").assert_ok();
+    }
+}
+
+#[test]
+fn the_memory_of_evicted_strings_goes_back_to_the_system() {
+    const MAX: u64 = 64 << 20;
+    let changes: [fn(&mut Connection); 2] = [
+        |client| client.run("BF.RESERVE users 0.01 30000000").assert_ok(),
+        |client| cache_of_size(client, &items("large", 0..12_000), 3000, &[]),
+    ];
+    for change in changes {
+        // Random eviction leaves survivors in every page, as any policy does under real use.
+        let server = Server::start(&[
+            "--maxmemory",
+            "64mb",
+            "--maxmemory-policy",
+            "allkeys-random",
+            "--appendonly",
+            "no",
+        ]);
+        let mut client = server.connect();
+        for part in 0..20 {
+            cache_of_size(&mut client, &items(&format!("small{part}"), 0..10_000), 300, &[]);
+        }
+        change(&mut client);
+        let most = client.info_number("used_memory_startup") + MAX * 12 / 10;
+        wait_until("the memory is back", || {
+            let resident = client.info_number("used_memory_rss");
+            // A new filter's pages take a moment to come in.
+            (MAX..most).contains(&resident) && !is_faulting_in(&server)
+        });
+        let survivors = client.run("KEYS small*");
+        let names: Vec<_> = survivors.items().iter().map(|name| name.text()).collect();
+        assert!(names.len() > 50_000);
+        let values = client.run_with("MGET", &names);
+        assert!(values.items().iter().all(|value| value.bytes() == [b'v'; 300]));
+    }
+}
+
+fn is_faulting_in(server: &Server) -> bool {
+    let threads = std::fs::read_dir(format!("/proc/{}/task", server.pid())).unwrap();
+    let mut names =
+        threads.filter_map(|thread| std::fs::read(thread.ok()?.path().join("comm")).ok());
+    names.any(|name| name == b"prefault\n")
 }
 
 #[test]

@@ -53,6 +53,12 @@ pub trait Stored: Borrow<Self::View> + Sized {
     /// A large value shares its memory with its image.
     fn image(&self) -> Self::Image;
 
+    /// Allocates its small parts anew, for compaction, and leaves `heap_bytes` as it was.
+    /// Returns how many bytes it copied.
+    fn relocate(&mut self) -> usize {
+        0
+    }
+
     /// The Unix millisecond at which the clock next changes it, apart from its key's expiry.
     fn next_deadline(&self) -> Option<u64> {
         None
@@ -131,6 +137,10 @@ macro_rules! value_types {
 
             pub(super) fn image(&self) -> ValueImage {
                 match self { $(Self::$variant(value) => ValueImage::$variant(Stored::image(value)),)* }
+            }
+
+            pub(super) fn relocate(&mut self) -> usize {
+                match self { $(Self::$variant(value) => Stored::relocate(value),)* }
             }
 
             #[inline]

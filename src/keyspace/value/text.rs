@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::{Retention, Stored, allocated};
 use crate::keyspace::WriteError;
+use crate::keyspace::compaction::LARGEST_MOVED;
 
 /// The allocation of an `Arc<Vec<u8>>` itself.
 const HANDLE_BYTES: usize = 48;
@@ -55,6 +56,18 @@ impl Stored for Text {
 
     fn image(&self) -> TextImage {
         TextImage::Shared(self.clone())
+    }
+
+    fn relocate(&mut self) -> usize {
+        let capacity = self.0.capacity();
+        let is_shared = Arc::strong_count(&self.0) > 1;
+        let mut moved = Vec::new();
+        if is_shared || capacity > LARGEST_MOVED || moved.try_reserve_exact(capacity).is_err() {
+            return 0;
+        }
+        moved.extend_from_slice(self);
+        *self = moved.into();
+        self.len()
     }
 }
 
