@@ -87,30 +87,36 @@ impl AddReport {
 
 /// Adds the items to a filter, and to its next generation if it is being rebuilt.
 /// A refused item ends the filter's readiness.
-#[inline]
+#[inline(always)]
 pub fn add(txn: &mut Txn, key: Key, items: impl Items, rules: AddRules) -> Result<AddReport> {
     let stored = rules.family.whole(txn, key)?;
     let hasher = stored.filter().hasher();
     // The clock of a script stands still, but a window must count from the add itself.
     let now = if stored.filter().kind() == FilterKind::Window { unix_millis() } else { 0 };
+    let mut report = AddReport::default();
     // If the next generation cannot take them, it is the commit that fails.
-    let next = if stored.rebuild().is_some() { add_to_next(txn, key, items).ok() } else { None };
-    let mut report = Adder::new(key, Generation::Current, rules, now).run(txn, items, hasher)?;
+    if stored.rebuild().is_some()
+        && let Ok(next) = add_to_next(txn, key, items)
+    {
+        report.outgrown = next.outgrown;
+    }
+    Adder::new(key, Generation::Current, rules, now, &mut report).run(txn, items, hasher)?;
     if report.refused > 0 {
         readiness::note_refusal(txn, key)?;
     }
-    report.outgrown = report.outgrown.or(next.and_then(|next| next.outgrown));
     Ok(report)
 }
 
 /// Adds all the items to a rebuild's next generation, or spoils the rebuild.
+#[inline(never)]
 pub(super) fn add_to_next(txn: &mut Txn, key: Key, items: impl Items) -> Result<AddReport> {
     let rebuild = Family::Bloom.existing(txn, key)?.rebuild().ok_or(GuardError::NoRebuild)?;
     if rebuild.spoiled {
         return Err(GuardError::Spoiled);
     }
     let hasher = rebuild.next.hasher();
-    let report = Adder::new(key, Generation::Next, AddRules::BLOOM, 0).run(txn, items, hasher)?;
+    let mut report = AddReport::default();
+    Adder::new(key, Generation::Next, AddRules::BLOOM, 0, &mut report).run(txn, items, hasher)?;
     if let Some(&Outcome::Refused(refusal)) = report.outcomes.last() {
         txn.change_filter(key, FilterChange::SpoilRebuild)?;
         return Err(GuardError::Refused(refusal));

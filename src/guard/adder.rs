@@ -21,7 +21,7 @@ pub(super) struct Adder<'k> {
     generation: Generation,
     rules: AddRules,
     options: AddOptions,
-    report: AddReport,
+    report: &'k mut AddReport,
     fruitless_moves_left: u64,
     /// The next item is the one that the filter has just grown for.
     has_just_grown: bool,
@@ -37,36 +37,43 @@ enum Stop {
 
 impl<'k> Adder<'k> {
     #[inline]
-    pub fn new(key: Key<'k>, generation: Generation, rules: AddRules, now: u64) -> Self {
+    pub fn new(
+        key: Key<'k>,
+        generation: Generation,
+        rules: AddRules,
+        now: u64,
+        report: &'k mut AddReport,
+    ) -> Self {
         Self {
             key,
             generation,
             rules,
             options: AddOptions { now, only_new: rules.only_new },
-            report: AddReport::default(),
+            report,
             fruitless_moves_left: FRUITLESS_MOVES,
             has_just_grown: false,
             failed_growth: None,
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn run(
-        mut self,
+        &mut self,
         txn: &mut Txn,
         items: impl Items,
         hasher: Hasher,
-    ) -> Result<AddReport, WriteError> {
+    ) -> Result<(), WriteError> {
         if txn.authority == Authority::Replay {
             // A Redis primary searched to the end, and we must have its bits.
             self.fruitless_moves_left = u64::MAX;
         }
+        self.rules.most_tables.take_if(|_| hasher != Hasher::RedisCuckoo);
         let mut digests = Digests::new(items, hasher);
         loop {
             let stop = txn.insert_into(self.key, self.generation, |inserter| {
                 self.add_until_stopped(inserter, &mut digests)
             })?;
-            let Stop::Grow(growth) = stop else { return Ok(self.report) };
+            let Stop::Grow(growth) = stop else { return Ok(()) };
             match self.grow(txn, &growth) {
                 Ok(()) => self.has_just_grown = true,
                 Err(error) => self.failed_growth = Some((growth.bytes, error)),

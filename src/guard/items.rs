@@ -99,6 +99,7 @@ pub fn check(
 
 /// Removes one copy of each item from the filter, whose hasher this is. Returns for each batch the
 /// mask of the items that were there, and its length.
+#[inline]
 pub fn remove(
     txn: &mut Txn,
     key: Key,

@@ -126,11 +126,14 @@ impl Txn<'_> {
                 Ok::<_, WriteError>(mask | u64::from(filter.remove(digest)?) << at)
             })
         })??;
-        if removed != 0 {
-            let held: SmallVec<[Digest; BATCH]> =
-                positions(removed).map(|at| digests[at]).collect();
-            let change = FilterChange::Edit(Generation::Current, Edit::Remove(&held));
+        let mut record = |held: &[Digest]| {
+            let change = FilterChange::Edit(Generation::Current, Edit::Remove(held));
             self.record(key, KeyChange::Filter(change));
+        };
+        if removed.count_ones() as usize == digests.len() {
+            record(digests);
+        } else if removed != 0 {
+            record(&positions(removed).map(|at| digests[at]).collect::<SmallVec<[_; BATCH]>>());
         }
         Ok(removed)
     }

@@ -75,7 +75,7 @@ pub fn add_each(
     ctx: &mut Context,
     rules: AddRules,
     run: Run,
-    plan: impl FnOnce(&Context) -> Result<Blueprint>,
+    plan: impl Fn(&Context) -> Result<Blueprint>,
 ) -> Result {
     let rules = AddRules { stops_at_refusal: false, ..rules };
     let report = add(ctx, rules, run.key, ItemArgs::of_run(run), plan)?;
@@ -94,7 +94,7 @@ pub fn add_in_array(
     rules: AddRules,
     key: Key,
     items: Args,
-    plan: impl FnOnce(&Context) -> Result<Blueprint>,
+    plan: impl Fn(&Context) -> Result<Blueprint>,
 ) -> Result {
     let report = add(ctx, rules, key, ItemArgs::of(items), plan)?;
     // `CF.INSERTNX` has three answers, so they are integers in both protocols.
@@ -116,25 +116,26 @@ pub fn add_in_array(
 }
 
 /// Adds the items to a filter, which `plan` sizes if it is missing.
-#[inline]
+#[inline(always)]
 fn add(
     ctx: &mut Context,
     rules: AddRules,
     key: Key,
     items: ItemArgs,
-    plan: impl FnOnce(&Context) -> Result<Blueprint>,
+    plan: impl Fn(&Context) -> Result<Blueprint>,
 ) -> Result<AddReport> {
-    let report = match guard::add(&mut ctx.txn, key, items, rules) {
-        Err(GuardError::NotFound) => {
-            ctx.txn.create_filter(key, plan(ctx)?)?;
-            guard::add(&mut ctx.txn, key, items, rules)?
+    loop {
+        match guard::add(&mut ctx.txn, key, items, rules) {
+            Ok(report) => {
+                ctx.tally.add(Stat::FilterAdds, report.tried);
+                ctx.tally.add(Stat::RefusedAdds, report.refused);
+                warn_if_outgrown(ctx, rules.family, key, &report);
+                return Ok(report);
+            }
+            Err(GuardError::NotFound) => ctx.txn.create_filter(key, plan(ctx)?)?,
+            Err(error) => return Err(error.into()),
         }
-        added => added?,
-    };
-    ctx.tally.add(Stat::FilterAdds, report.tried);
-    ctx.tally.add(Stat::RefusedAdds, report.refused);
-    warn_if_outgrown(ctx, rules.family, key, &report);
-    Ok(report)
+    }
 }
 
 /// A filter that nobody reserved is meant to grow.
