@@ -160,3 +160,37 @@ fn parts_built_apart_are_merged_and_replayed() {
     assert!((8950..=9000).contains(&client.run("BF.CARD all").int()));
     assert_eq!(client.run("EXISTS new"), "0");
 }
+
+#[test]
+fn deletes_in_a_log_of_version_1_leave_the_counters_that_they_left_then() {
+    use bloomgate::filter::{BloomParams, Blueprint, Hasher};
+    use bloomgate::internals::guard::{self, AddRules, Family};
+    use bloomgate::internals::keyspace::{Access, Authority, Key, Keyspace};
+
+    let keyspace = Keyspace::default();
+    let key = Key::new(0, b"c");
+    let numbers: Vec<_> = (0..2000u32).map(u32::to_le_bytes).collect();
+    let params = BloomParams { counting: true, seed: 1, ..BloomParams::new(100, 0.1) };
+    let mut scratch = Vec::new();
+    let mut txn = keyspace.txn(Authority::Replay, &mut scratch);
+    txn.lock_one(key, Access::Write);
+    txn.create_filter(key, Blueprint::bloom(params).unwrap()).unwrap();
+    guard::add(&mut txn, key, &numbers[..], AddRules::BLOOM).unwrap();
+    txn.commit();
+
+    for number in &numbers[..1500] {
+        // Code 33, database 0, the name, and one digest.
+        let mut record = b"\x21\0\x01\0\0\0c\x10\0\0\0".to_vec();
+        record.extend(bytemuck::bytes_of(&Hasher::Seeded(1).digest(number)));
+        keyspace.replay(&record, false).unwrap();
+    }
+    txn.lock_one(key, Access::Read);
+    let filter = Family::Bloom.existing(&txn, key).unwrap().filter();
+    let mut counters = Vec::new();
+    for mut array in filter.image(false).arrays {
+        array.read_next(1 << 30, &mut counters);
+    }
+    // As version 0.1.0 has them.
+    let found = (filter.summary().items, xxhash_rust::xxh3::xxh3_64(&counters));
+    assert_eq!(found, (505, 0xf11272e1f50340bd));
+}
