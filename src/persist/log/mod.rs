@@ -242,6 +242,8 @@ impl Log {
 
     /// Goes on from another position, after loading. There must be no segment.
     pub(super) fn restart_at(&self, position: u64) {
+        // A sync that is under way would report its old position afterwards.
+        let _syncing = self.syncing.lock();
         let mut writer = self.writer();
         writer.unwritten.clear();
         self.keyspace.journal.restart_at(position);
