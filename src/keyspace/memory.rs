@@ -47,7 +47,9 @@ impl Keyspace {
         let mut txn = self.txn(Authority::Primary, &mut scratch);
         let started = std::time::Instant::now();
         let used = self.used_bytes();
-        let relief = if self.headroom.is_used_up() { used - used / 100 } else { usize::MAX };
+        // During a snapshot an evicted key is set aside, which takes memory instead of freeing it.
+        let needs_relief = self.headroom.is_used_up() && !self.may_be_saving();
+        let relief = if needs_relief { used - used / 100 } else { usize::MAX };
         let target = txn.budget.max_bytes.min(relief);
         let can_evict =
             |txn: &Txn| self.used_bytes() > target && self.evictable_bytes(txn.budget) > 0;

@@ -65,6 +65,11 @@ impl Keyspace {
         (0..STRIPES).for_each(|index| drop(self.lock(index).read()));
     }
 
+    /// Whether a change may have to set the key's old state aside. The last stripe is saved last.
+    pub(super) fn may_be_saving(&self) -> bool {
+        self.lock(STRIPES - 1).try_read().is_none_or(|stripe| stripe.unsaved.is_some())
+    }
+
     /// Blocks until no command holds a stripe for long.
     pub fn snapshot(&self) -> Snapshot<'_> {
         let mut guards = Vec::with_capacity(STRIPES);
@@ -97,6 +102,10 @@ impl Iterator for Snapshot<'_> {
         let mut unsaved = stripe.unsaved.take()?;
         let stripe = parking_lot::RwLockWriteGuard::downgrade(stripe);
         let mut saved = std::mem::take(&mut unsaved.old);
+        // Growing step by step takes and frees pages of several sizes for each stripe. Close to
+        // `ulimit -v` the allocator maps each such page anew, and loses address space every time.
+        let entries: usize = stripe.tables().map(|(_, table)| table.len()).sum();
+        saved.reserve_exact(entries.next_power_of_two());
         let mut ahead = stripe.entries().skip(PREFETCHED_ENTRIES);
         for (db, entry) in stripe.entries() {
             ahead.next().into_iter().for_each(|(_, later)| later.prefetch_body());
