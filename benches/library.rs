@@ -191,7 +191,7 @@ fn threads() {
         let home = tempfile::TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let settings = Settings { dir: home.path().into(), append_only, ..Settings::default() };
         let node = Arc::new(Node::open(settings, None, Machine::default()).unwrap());
-        node.load().unwrap();
+        node.load(std::time::Duration::ZERO).unwrap();
         InProcess::new(&node)
             .run(&node, b"BF.RESERVE f0 0.01 200000000\r\nBF.RESERVE f1 0.01 200000000\r\n");
         // So that lookups meet bits, and no turn meets a page fault.
@@ -213,7 +213,7 @@ fn pipelines() {
     let home = tempfile::TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let settings = Settings { dir: home.path().into(), append_only: false, ..Settings::default() };
     let node = Arc::new(Node::open(settings, None, Machine::default()).unwrap());
-    node.load().unwrap();
+    node.load(std::time::Duration::ZERO).unwrap();
     let mut client = InProcess::new(&node);
     client.run(&node, b"BF.RESERVE B0 0.01 20000000\r\nBF.RESERVE B1 0.01 20000000\r\n");
     client.run(&node, b"CF.RESERVE C0 20000000\r\nCF.RESERVE C1 20000000\r\n");

@@ -46,5 +46,5 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: "{{ $labels.instance }} refuses filter writes, since its replica was promoted."
-          action: Give it a role with REPLICAOF.
+          summary: "{{ $labels.instance }} refuses writes, since another server may have taken its place."
+          action: Start or reconnect its replicas. Its log says what to type if they are gone.

@@ -15,6 +15,8 @@ mod config;
 #[cfg(feature = "server")]
 mod engine;
 #[cfg(feature = "server")]
+mod failover;
+#[cfg(feature = "server")]
 mod guard;
 #[cfg(feature = "server")]
 mod keyspace;
@@ -48,6 +50,9 @@ pub mod internals {
     }
     pub mod guard {
         pub use crate::guard::*;
+    }
+    pub mod failover {
+        pub use crate::failover::*;
     }
     pub mod keyspace {
         pub use crate::keyspace::*;

@@ -8,6 +8,7 @@ use crate::engine::context::{Context, Keyword};
 use crate::engine::error::{Result, SYNTAX, echo, error, wrong_arity};
 use crate::engine::session::Interrupt;
 use crate::engine::table::{Command, Flags, Handler::One, Keys, flags};
+use crate::failover::Cause;
 use crate::resp::{Args, parse_integer};
 
 const ANY_TIME: Flags = flags!(WHILE_LOADING);
@@ -91,6 +92,10 @@ pub const COMMANDS: &[Command] = &[
 ];
 
 fn ping(ctx: &mut Context, args: Args) -> Result {
+    // Sentinel then takes this server to be down, and promotes one that has the writes.
+    if ctx.gate.is_disowned() {
+        return Err(Cause::Disowned.into());
+    }
     match args.get(1) {
         _ if args.len() > 2 => return Err(wrong_arity("ping")),
         message if ctx.session.subscriptions() > 0 && !ctx.reply.resp3 => {

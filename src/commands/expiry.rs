@@ -2,11 +2,10 @@
 
 use crate::engine::context::{Context, Keyword, integer};
 use crate::engine::error::{Error, Result, echo, error};
-use crate::engine::table::{Command, Flags, Handler::One, Keys, flags};
+use crate::engine::table::{Command, Flags, Handler::One, Keys};
 use crate::keyspace::{Entry, Expiry, Key, KeyChange, unix_millis};
 use crate::resp::Args;
 
-const WRITE: Flags = flags!(WRITE | MAYBE_FILTER);
 const SECONDS: Deadline = Deadline { unit: Unit::Seconds, is_absolute: false };
 const MILLIS: Deadline = Deadline { unit: Unit::Millis, is_absolute: false };
 const UNIX_SECONDS: Deadline = Deadline { unit: Unit::Seconds, is_absolute: true };
@@ -17,7 +16,7 @@ pub const COMMANDS: &[Command] = &[
         name: "expire",
         arity: -3,
         keys: Keys::FIRST,
-        flags: WRITE,
+        flags: Flags::WRITE,
         run: One(|ctx, args| expire(ctx, args, SECONDS)),
         syntax: "key seconds [NX | XX | GT | LT]",
         summary: "Sets a key's expiry.",
@@ -26,7 +25,7 @@ pub const COMMANDS: &[Command] = &[
         name: "pexpire",
         arity: -3,
         keys: Keys::FIRST,
-        flags: WRITE,
+        flags: Flags::WRITE,
         run: One(|ctx, args| expire(ctx, args, MILLIS)),
         syntax: "key milliseconds [NX | XX | GT | LT]",
         summary: "Sets a key's expiry.",
@@ -35,7 +34,7 @@ pub const COMMANDS: &[Command] = &[
         name: "expireat",
         arity: -3,
         keys: Keys::FIRST,
-        flags: WRITE,
+        flags: Flags::WRITE,
         run: One(|ctx, args| expire(ctx, args, UNIX_SECONDS)),
         syntax: "key unix-seconds [NX | XX | GT | LT]",
         summary: "Sets the time at which a key expires.",
@@ -44,7 +43,7 @@ pub const COMMANDS: &[Command] = &[
         name: "pexpireat",
         arity: -3,
         keys: Keys::FIRST,
-        flags: WRITE,
+        flags: Flags::WRITE,
         run: One(|ctx, args| expire(ctx, args, UNIX_MILLIS)),
         syntax: "key unix-milliseconds [NX | XX | GT | LT]",
         summary: "Sets the time at which a key expires.",
@@ -89,7 +88,7 @@ pub const COMMANDS: &[Command] = &[
         name: "persist",
         arity: 2,
         keys: Keys::FIRST,
-        flags: WRITE,
+        flags: Flags::WRITE,
         run: One(persist),
         syntax: "key",
         summary: "Removes a key's expiry.",

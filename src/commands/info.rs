@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 
 use super::{REDIS_VERSION, admin};
 use crate::commands::TABLE;
-use crate::config::{Value, available_memory};
+use crate::config::{Address, Value, available_memory};
 use crate::engine::context::Context;
 use crate::engine::error::Result;
 use crate::engine::table::{Command, Handler::One, Keys, flags};
+use crate::failover::{Cause, Event, Machine};
 use crate::keyspace::{Counter, DATABASES, unix_millis};
-use crate::node::{ClientKind, CommandStat, LinkState, Node, Phase, Stat, process};
+use crate::node::{self, ClientKind, CommandStat, LinkState, Node, Phase, Stat, process};
 use crate::resp::Args;
 
 pub const COMMANDS: &[Command] = &[Command {
@@ -87,6 +88,9 @@ impl Report {
 
 fn info(ctx: &mut Context, args: Args) -> Result {
     ctx.tally.flush(ctx.stats);
+    if std::mem::take(&mut ctx.session.has_promoted) {
+        let _ = ctx.node.tell(Event::Awaited);
+    }
     let names =
         |name: &str| args.from(1).iter().any(|word| word.eq_ignore_ascii_case(name.as_bytes()));
     let everything = names("all") || names("everything");
@@ -218,57 +222,70 @@ fn stats(node: &Node, report: &mut Report) {
     report.field("total_error_replies", node.stats.errors().values().sum::<u64>());
 }
 
+fn upstream(node: &Node, primary: &Address, position: u64, report: &mut Report) {
+    let link = node.upstream.lock().clone();
+    let is_up = link.state == LinkState::Up;
+    report.field("master_host", &primary.host);
+    report.field("master_port", primary.port);
+    report.field("master_link_status", if is_up { "up" } else { "down" });
+    let heard_at = link.heard_at.filter(|_| is_up);
+    report.seconds("master_last_io_seconds_ago", heard_at.map(|at| at.elapsed()));
+    report.flag("master_sync_in_progress", link.state == LinkState::Syncing);
+    report.field("slave_repl_offset", position);
+    let is_promotable = node.group.look(Machine::is_promotable) == Some(true);
+    if !is_up {
+        let down_since = link.down_since.filter(|_| is_promotable);
+        report.seconds("master_link_down_since_seconds", down_since.map(|at| at.elapsed()));
+    }
+    let priority = if is_promotable { node.settings().replica_priority } else { 0 };
+    report.field("slave_priority", priority);
+    report.field("slave_read_only", 1);
+    report.field("replica_announced", 1);
+    let has_lease = node.group.look(|machine| machine.holds_replica_lease(node::now()));
+    report.flag("replica_in_sync", has_lease == Some(true));
+    report.field("replica_skipped_commands", link.skipped_commands);
+    link.last_error.into_iter().for_each(|error| report.field("master_link_error", error));
+}
+
 fn replication(node: &Node, report: &mut Report) {
     let settings = node.settings();
-    let primary = node.role.primary();
-    let mut position = node.keyspace.journal.end();
-    report.field("role", if primary.is_some() { "slave" } else { "master" });
-    if let Some(primary) = primary {
-        let link = node.role.link.lock().clone();
-        position = link.redis_offset.unwrap_or(position);
-        report.field("master_host", primary.host);
-        report.field("master_port", primary.port);
-        report.field("master_link_status", if link.state == LinkState::Up { "up" } else { "down" });
-        report.seconds(
-            "master_last_io_seconds_ago",
-            link.heard_at.filter(|_| link.state == LinkState::Up).map(|at| at.elapsed()),
-        );
-        report.flag("master_sync_in_progress", link.state == LinkState::Syncing);
-        report.field("slave_repl_offset", position);
-        if link.state != LinkState::Up {
-            report
-                .seconds("master_link_down_since_seconds", link.down_since.map(|at| at.elapsed()));
-        }
-        // Sentinel would otherwise promote a replica that has never had the data.
-        report.field("slave_priority", if link.has_synced { settings.replica_priority } else { 0 });
-        report.field("slave_read_only", 1);
-        report.field("replica_announced", 1);
-        report.flag("replica_in_sync", node.holds_lease());
-        report.field("replica_skipped_commands", link.skipped_commands);
-        link.last_error.into_iter().for_each(|error| report.field("master_link_error", error));
+    let redis_offset = settings.replica_of.as_ref().and(node.upstream.lock().redis_offset);
+    let position = redis_offset.unwrap_or(node.keyspace.journal.end());
+    report.field("role", if settings.replica_of.is_some() { "slave" } else { "master" });
+    if let Some(primary) = &settings.replica_of {
+        upstream(node, primary, position, report);
     }
-    let replicas = node.replicas.connected();
+    let replicas = node.replicas();
     report.field("connected_slaves", replicas.len());
     for (index, replica) in replicas.iter().enumerate() {
-        let state = if replica.online { "online" } else { "send_bulk" };
-        let lag = replica.heard_at.elapsed().as_secs();
-        let value = format_args!(
-            "ip={},port={},state={state},offset={},lag={lag}",
-            replica.ip, replica.port, replica.applied
-        );
+        let Address { host, port } = &replica.address;
+        let state = if replica.position.is_some() { "online" } else { "send_bulk" };
+        let offset = replica.position.unwrap_or(0);
+        let lag = replica.silence.as_secs();
+        let value = format_args!("ip={host},port={port},state={state},offset={offset},lag={lag}");
         report.field(format_args!("slave{index}"), value);
     }
-    report.field("replicas_in_sync", node.replicas.in_sync());
-    report.field("replicas_required", node.replicas_required(&settings));
-    report.flag("superseded", node.is_superseded());
-    let (history, backlog) = (node.role.history.lock().clone(), node.storage.log.backlog.range());
-    report.field("master_replid", history.id);
-    report.field("master_replid2", history.previous.as_ref().map_or(&"0".repeat(40), |(id, _)| id));
-    report.field("master_repl_offset", position);
+    report.field("replicas_in_sync", node.group.look(Machine::replicas_in_sync).unwrap_or(0));
+    report.field("replicas_required", node.group.look(Machine::replicas_required).unwrap_or(0));
+    let verdict = node.verdict();
+    report.flag("superseded", verdict.may_be_superseded());
+    let refusal = |outcome: Result<(), Cause>| outcome.err().map_or("none", Cause::name);
+    report.field("writes_refused", refusal(verdict.may_write(node::now())));
+    report.field("absent_refused", refusal(verdict.may_say_absent(node::now())));
     report.field(
-        "second_repl_offset",
-        history.previous.map_or(-1, |(_, position)| position as i64 + 1),
+        "master_failover_state",
+        match node.group.look(Machine::handing_over).flatten() {
+            None => "no-failover",
+            Some(false) => "waiting-for-sync",
+            Some(true) => "failover-in-progress",
+        },
     );
+    let record = node.group.look(|machine| machine.record().clone()).unwrap_or_default();
+    let epoch = record.epoch();
+    report.field("group_epoch", format_args!("{}.{}", epoch.term.number, epoch.serial));
+    report.field("master_replid", epoch.term);
+    report.field("master_repl_offset", position);
+    let backlog = node.storage.log.backlog.range();
     report.flag("repl_backlog_active", backlog.is_some());
     report.field("repl_backlog_size", settings.backlog_size.0);
     report.field(

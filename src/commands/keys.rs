@@ -7,12 +7,11 @@ use crate::engine::error::{Error, Result, SYNTAX, error};
 use crate::engine::table::{Command, Flags, Handler::One, Keys, flags};
 use crate::filter::FilterError;
 use crate::guard::require_complete;
-use crate::keyspace::{DATABASES, Entry, Expiry, Key, KeyChange, Retention, Value};
+use crate::keyspace::{DATABASES, Entry, Expiry, Key, KeyChange, Value};
 use crate::node::Stat;
 use crate::persist::rdb::{self, Payload, RdbError};
 use crate::resp::Args;
 
-const MOVES: Flags = flags!(WRITE | MAYBE_FILTER);
 const SAME_KEY: Error = error("ERR source and destination objects are the same");
 /// About what walking past a key costs, in the bytes by which long work is judged.
 const BYTES_PER_KEY: usize = 256;
@@ -58,7 +57,7 @@ pub const COMMANDS: &[Command] = &[
         name: "rename",
         arity: 3,
         keys: Keys::FIRST_TWO,
-        flags: MOVES,
+        flags: Flags::WRITE,
         run: One(|ctx, args| rename(ctx, args, true)),
         syntax: "key newkey",
         summary: "Renames a key; a filter stays ready, or being rebuilt.",
@@ -67,7 +66,7 @@ pub const COMMANDS: &[Command] = &[
         name: "renamenx",
         arity: 3,
         keys: Keys::FIRST_TWO,
-        flags: MOVES,
+        flags: Flags::WRITE,
         run: One(|ctx, args| rename(ctx, args, false)),
         syntax: "key newkey",
         summary: "Renames a key if the new name is free.",
@@ -76,7 +75,7 @@ pub const COMMANDS: &[Command] = &[
         name: "copy",
         arity: -3,
         keys: Keys::FIRST_TWO,
-        flags: MOVES,
+        flags: Flags::WRITE,
         run: One(copy),
         syntax: "source destination [DB database] [REPLACE]",
         summary: "Copies a string or a filter; a filter's copy is not ready.",
@@ -85,7 +84,7 @@ pub const COMMANDS: &[Command] = &[
         name: "move",
         arity: 3,
         keys: Keys::FIRST,
-        flags: MOVES,
+        flags: Flags::WRITE,
         run: One(move_to),
         syntax: "key database",
         summary: "Moves a key to another database.",
@@ -400,9 +399,6 @@ fn restore(ctx: &mut Context, args: Args) -> Result {
     };
     let payload = ctx.sized(args.at(3).len(), |_| Payload::check(args.at(3)));
     let payload = payload.map_err(|cause| left_out(ctx, key, refusal(cause)))?;
-    if payload.value_type().retention() == Retention::Protected {
-        ctx.admit(Flags::WRITE | Flags::FILTER)?;
-    }
     ctx.sized(payload.bytes, |ctx| {
         ctx.txn.make_room(Entry::bytes_for(key.name, payload.bytes), &[])?;
         ctx.txn.restore(key, payload.read().map_err(refusal)?, args.at(3).len())?;

@@ -5,15 +5,16 @@ use std::time::Duration;
 use super::client;
 use crate::config::{Address, Value};
 use crate::engine::context::{Context, Keyword, integer};
-use crate::engine::error::{Result, SYNTAX, echo, error};
+use crate::engine::error::{Error, Result, SYNTAX, echo, error};
 use crate::engine::session::{Announcement, Interrupt};
 use crate::engine::table::{Command, Flags, Handler::One, Keys, flags};
-use crate::keyspace::off_worker;
+use crate::failover::{By, Declined, Event, HandOver, Mark, Term};
 use crate::node::LinkState;
 use crate::resp::Args;
 
 /// The version of what a Bloomgate primary and replica say to each other.
-pub const LINK_VERSION: &str = "1";
+pub const LINK_VERSION: &str = "2";
+const FAILOVER_MILLIS: u64 = 5000;
 const SETS_ROLE: Flags = flags!(ADMIN | NO_SCRIPT);
 const LINKS: Flags = flags!(ADMIN | NO_SCRIPT | NO_MULTI);
 
@@ -35,6 +36,15 @@ pub const COMMANDS: &[Command] = &[
         run: One(replicaof),
         syntax: "<host port | NO ONE>",
         summary: "The older name of REPLICAOF, which Sentinel uses.",
+    },
+    Command {
+        name: "failover",
+        arity: -1,
+        keys: Keys::None,
+        flags: LINKS,
+        run: One(failover),
+        syntax: "[TO host port [FORCE]] [ABORT] [TIMEOUT milliseconds]",
+        summary: "Hands the primary's role to a replica, losing no write.",
     },
     Command {
         name: "role",
@@ -83,28 +93,86 @@ pub const COMMANDS: &[Command] = &[
     },
 ];
 
+fn address(host: &[u8], port: &[u8]) -> Result<Address> {
+    let text = [host, port].join(&b' ');
+    let address = str::from_utf8(&text).ok().and_then(|text| Address::parse(text).ok());
+    address.ok_or(error("ERR Invalid master host or port"))
+}
+
 fn replicaof(ctx: &mut Context, args: Args) -> Result {
-    let primary = match (Keyword::of(args.at(1)).name(), Keyword::of(args.at(2)).name()) {
-        (b"NO", b"ONE") => None,
-        _ => Some(
-            str::from_utf8(&[args.at(1), args.at(2)].join(&b' '))
-                .ok()
-                .and_then(|text| Address::parse(text).ok())
-                .ok_or("ERR Invalid master host or port")?,
-        ),
-    };
-    if primary.is_some() && primary == ctx.node.role.primary() {
-        ctx.reply.status("OK Already connected to specified master");
-        return Ok(());
-    }
+    // Sentinel gives its orders inside a transaction.
+    let by = if ctx.is_nested { By::Sentinel } else { By::Operator };
     if ctx.txn.holds_stripes() {
         return Err(error("ERR the role cannot be changed in a transaction that also uses keys"));
     }
-    // Sentinel promotes inside a transaction. The old primary may be alive, and must then stay fenced.
-    let is_deliberate = !ctx.is_nested;
-    off_worker(|| ctx.node.change_role(primary, is_deliberate))
-        .map_err(|cause| format!("ERR {cause}"))?;
-    ctx.gate.replica |= ctx.node.role.is_replica();
+    let mut is_known = false;
+    let order = match (Keyword::of(args.at(1)).name(), Keyword::of(args.at(2)).name()) {
+        (b"NO", b"ONE") => {
+            ctx.session.has_promoted = by == By::Sentinel;
+            Event::Promote(by)
+        }
+        _ => {
+            let primary = address(args.at(1), args.at(2))?;
+            is_known = ctx.node.settings().replica_of.as_ref() == Some(&primary);
+            Event::Follow(primary, by)
+        }
+    };
+    ctx.node.tell(order).map_err(declined)?;
+    ctx.reply.status(if is_known { "OK Already connected to specified master" } else { "OK" });
+    Ok(())
+}
+
+fn declined(cause: Declined) -> Error {
+    error(match cause {
+        Declined::NotPrimary => "ERR FAILOVER is not valid when server is a replica.",
+        Declined::NoSuchReplica => "ERR FAILOVER requires connected replicas.",
+        Declined::HandingOver => "ERR FAILOVER already in progress.",
+        Declined::NotHandingOver => "ERR No failover in progress.",
+        Declined::Unrecorded => {
+            "MISCONF The state file cannot be written. The role will change once it can."
+        }
+        Declined::Outdated | Declined::KeepsData => "ERR the role cannot be changed now; try again",
+    })
+}
+
+fn failover(ctx: &mut Context, args: Args) -> Result {
+    let mut to = None;
+    let mut millis = None;
+    let mut is_forced = false;
+    let mut rest = args.from(1);
+    while let Some(word) = rest.take() {
+        match Keyword::of(word).name() {
+            b"ABORT" if args.len() == 2 => {
+                ctx.node.tell(Event::AbortHandOver).map_err(declined)?;
+                ctx.reply.ok();
+                return Ok(());
+            }
+            b"TO" if to.is_none() => {
+                let (host, port) = rest.take().zip(rest.take()).ok_or(SYNTAX)?;
+                integer(port)?;
+                to = Some(address(host, port)?);
+            }
+            b"TIMEOUT" if millis.is_none() => match integer(rest.take().ok_or(SYNTAX)?)? {
+                ..=0 => return Err(error("ERR FAILOVER timeout must be greater than 0")),
+                positive => millis = Some(positive as u64),
+            },
+            b"FORCE" if !is_forced => is_forced = true,
+            _ => return Err(SYNTAX),
+        }
+    }
+    if is_forced && (to.is_none() || millis.is_none()) {
+        return Err(error(
+            "ERR FAILOVER with force option requires both a timeout and target HOST and IP.",
+        ));
+    }
+    let is_named = to.is_some() && ctx.node.group.replicas_at(0) > 0;
+    let patience = millis.unwrap_or(FAILOVER_MILLIS).saturating_mul(1000);
+    match ctx.node.tell(Event::HandOver(HandOver { to, patience, is_forced })) {
+        Err(Declined::NoSuchReplica) if is_named => {
+            return Err(error("ERR FAILOVER target HOST and PORT is not a replica."));
+        }
+        outcome => outcome.map_err(declined)?,
+    }
     ctx.reply.ok();
     Ok(())
 }
@@ -112,8 +180,8 @@ fn replicaof(ctx: &mut Context, args: Args) -> Result {
 fn role(ctx: &mut Context, _: Args) -> Result {
     let reply = &mut *ctx.reply;
     let position = ctx.node.keyspace.journal.end();
-    if let Some(Address { host, port }) = ctx.node.role.primary() {
-        let link = ctx.node.role.link.lock();
+    if let Some(Address { host, port }) = ctx.node.settings().replica_of.clone() {
+        let link = ctx.node.upstream.lock();
         reply.array(5);
         reply.bulk("slave");
         reply.bulk(host);
@@ -129,14 +197,15 @@ fn role(ctx: &mut Context, _: Args) -> Result {
             -1
         });
     } else {
-        let replicas = ctx.node.replicas.connected();
+        let replicas = ctx.node.replicas();
         reply.array(3);
         reply.bulk("master");
         reply.integer(position);
         reply.array(replicas.len());
-        replicas.into_iter().for_each(|replica| {
-            reply.bulks([replica.ip, replica.port.to_string(), replica.applied.to_string()])
-        });
+        for replica in replicas {
+            let Address { host, port } = replica.address;
+            reply.bulks([host, port.to_string(), replica.position.unwrap_or(0).to_string()]);
+        }
     }
     Ok(())
 }
@@ -148,7 +217,7 @@ fn wait(ctx: &mut Context, args: Args) -> Result {
         return Err(error("ERR WAIT cannot be used with replica instances."));
     }
     if ctx.is_nested {
-        ctx.reply.integer(ctx.node.replicas.count_at(ctx.session.last_write));
+        ctx.reply.integer(ctx.node.group.replicas_at(ctx.session.last_write));
     } else {
         ctx.session.interrupt = Some(Interrupt::AwaitReplicas {
             wanted,
@@ -159,22 +228,27 @@ fn wait(ctx: &mut Context, args: Args) -> Result {
 }
 
 fn replconf(ctx: &mut Context, args: Args) -> Result {
-    let Announcement { is_bloomgate, ip, port } = &mut ctx.session.announcement;
+    let Announcement { is_bloomgate, ip } = &mut ctx.session.announcement;
     let mut rest = args.from(1);
     while let Some(word) = rest.take() {
         match (Keyword::of(word).name(), rest.take().ok_or(SYNTAX)?) {
-            (b"LISTENING-PORT", value) => {
-                *port = integer(value)?.try_into().map_err(|_| "ERR Invalid port")?
-            }
             (b"IP-ADDRESS", value) => {
                 *ip = Some(client::checked_name(value, "An address")?.replace([',', '='], ""))
             }
             (b"BLOOMGATE", version) if version == LINK_VERSION.as_bytes() => *is_bloomgate = true,
             (b"BLOOMGATE", _) => {
                 return Err(error(
-                    "BLOOMGATE the primary and the replica speak different versions of the link",
+                    "BLOOMGATE the primary and the replica speak different versions of the link; upgrade both",
                 ));
             }
+            (b"LINK", b"control") if *is_bloomgate => {
+                let peer = ctx.session.client.addresses.map(|(peer, _)| peer.ip().to_canonical());
+                ctx.reply
+                    .bulk(ip.clone().or(peer.map(|peer| peer.to_string())).unwrap_or_default());
+                ctx.session.interrupt = Some(Interrupt::JoinGroup);
+                return Ok(());
+            }
+            (b"LISTENING-PORT", value) => drop(integer(value)?),
             (b"CAPA" | b"RDB-ONLY", _) => {}
             _ => return Err(format!("ERR Unrecognized REPLCONF option: {}", echo(word)).into()),
         }
@@ -190,15 +264,11 @@ fn psync(ctx: &mut Context, args: Args) -> Result {
             "NOMASTERLINK Only Bloomgate can follow Bloomgate; to go back to Redis, give it a snapshot or use DUMP and RESTORE",
         ));
     }
-    if ctx.gate.replica {
-        return Err(error("NOMASTERLINK A replica cannot have replicas; follow its primary"));
-    }
     // The offset is that of the next byte wanted, counted from 1.
-    let position =
-        integer(args.at(2))?.checked_sub(1).and_then(|position| position.try_into().ok());
-    ctx.session.interrupt = Some(Interrupt::Replicate {
-        resume: position.map(|position| (echo(args.at(1)).into(), position)),
-    });
+    let position = integer(args.at(2))?.checked_sub(1).and_then(|at| at.try_into().ok());
+    let mark = Term::parse(&echo(args.at(1))).zip(position);
+    let mark = mark.map(|(term, position)| Mark { term, position });
+    ctx.session.interrupt = Some(Interrupt::Replicate(mark));
     Ok(())
 }
 

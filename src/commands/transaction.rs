@@ -107,7 +107,7 @@ fn exec(ctx: &mut Context, _: Args) -> Result {
         .try_for_each(|(row, ..)| ctx.gate.admit(row.flags, ctx.node))
         .map_err(|cause| aborted(&cause))?;
 
-    let access = queue.runs().fold(Flags::empty(), |flags, (row, ..)| flags | row.flags).access();
+    let access = queue.flags().access();
     if queue.runs().any(|(row, ..)| row.keys.needs_everything()) {
         ctx.txn.lock_all(access);
     } else {

@@ -153,11 +153,11 @@ settings! {
     Live "masterauth" => primary_password: Option<String> = "";
     /// The user to authenticate as on a Redis primary.
     Live "masteruser" => primary_user: Option<String> = "";
-    /// Whether filter writes wait for the replicas in sync, and replicas out of sync refuse checks.
+    /// Whether writes wait for the replicas in sync, and replicas out of sync refuse checks.
     Live "replica-ack" => replica_ack: bool = "yes";
     /// Milliseconds that a replica stays in sync without confirming.
     Live "replica-ack-timeout" => replica_ack_timeout: u32 = "2000", |time| within(time, 100..=60_000);
-    /// Replicas that must be in sync for a filter write; auto is one, once there has been one.
+    /// Replicas that must be in sync for a write. `auto` needs a majority of the group; 0 lets a primary go on alone, which can lose writes.
     Live "min-replicas-to-write" | "min-slaves-to-write" => required_replicas: RequiredReplicas = "auto";
     /// How much of the change stream is kept for replicas that reconnect.
     Live "repl-backlog-size" => backlog_size: Bytes = "64mb", |size| within(&size.0, 16 << 10..=1 << 40);

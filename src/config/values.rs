@@ -226,10 +226,16 @@ impl Value for SaveSchedule {
 }
 
 /// A host and a port.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Address {
     pub host: String,
     pub port: u16,
+}
+
+impl std::fmt::Display for Address {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(formatter, "{}:{}", self.host.escape_debug(), self.port)
+    }
 }
 
 impl Value for Address {
@@ -249,10 +255,10 @@ impl Value for Address {
     }
 }
 
-/// How many replicas must be in sync for a filter write.
+/// How many replicas must be in sync for a write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RequiredReplicas {
-    /// One, from the time that one has been in sync.
+    /// As many as the group's witnesses need.
     Auto,
     Exactly(u32),
 }

@@ -1,28 +1,28 @@
-//! The states of the server in which a command must be refused.
+//! The states of the server in which a command must be refused, or must wait.
 
-use super::error::{Error, NO_REPLICAS, READ_ONLY, Result, disk_failure, error};
+use super::error::{Error, Result, disk_failure, error};
 use super::table::Flags;
 use crate::config::Settings;
+use crate::failover::{Cause, Micros, Term};
 use crate::keyspace::Authority;
-use crate::node::{Node, Phase};
+use crate::node::{self, Node, Phase};
 
 const LOADING: Error = error("LOADING Bloomgate is loading the dataset in memory");
-const OUT_OF_SYNC: Error = error(
-    "MASTERDOWN This replica is not in sync with its primary, so it cannot say that an item is absent.",
-);
 
-/// Read once for a batch, after its requests have arrived.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// Read once for a batch, after its requests have arrived. The default lets everything through.
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Gate {
+    /// Whether any of the rest may refuse a command.
+    is_narrow: bool,
     pub loading: bool,
     pub replica: bool,
-    /// A replica that may lack an acknowledged add.
-    out_of_sync: bool,
-    /// That, or a primary that may have been replaced.
+    pub reign: Option<Term>,
+    /// Another server may have acknowledged adds that this one lacks.
     pub may_be_behind: bool,
-    is_likely_replaced: bool,
+    doubt: Option<Cause>,
+    refusal: Option<Cause>,
+    pub is_settling: bool,
     disk_failing: bool,
-    lacks_replicas: bool,
 }
 
 /// Without a log, a failed snapshot is what leaves changes in memory only.
@@ -34,33 +34,51 @@ fn failed_snapshot(node: &Node, settings: &Settings) -> Option<String> {
 impl Gate {
     #[inline]
     pub fn of(node: &Node, settings: &Settings) -> Self {
+        let verdict = node.verdict();
+        let now = if verdict.lease_until == Micros::MAX { 0 } else { node::now() };
         let loading = node.phase() == Phase::Loading;
-        let replica = node.role.is_replica();
+        let doubt = verdict.may_say_absent(now).err();
+        let refusal = verdict.may_write(now).err();
+        let disk_failing =
+            node.storage.log.is_failing() || failed_snapshot(node, settings).is_some();
+        // The lease has only just ended, as after a stall. The next verdict will say more.
+        let is_outdated = refusal != verdict.refusal;
         Self {
+            is_narrow: loading || disk_failing || refusal.is_some(),
             loading,
-            replica,
-            out_of_sync: replica && loading || node.is_out_of_sync(settings),
-            may_be_behind: node.may_be_behind(settings),
-            is_likely_replaced: node.is_likely_replaced(settings),
-            disk_failing: node.storage.log.is_failing()
-                || failed_snapshot(node, settings).is_some(),
-            lacks_replicas: node.lacks_replicas(node.replicas.in_sync(), settings),
+            replica: verdict.is_replica,
+            reign: verdict.reign,
+            may_be_behind: doubt.is_some(),
+            doubt,
+            refusal,
+            is_settling: !loading && (verdict.is_settling || is_outdated),
+            disk_failing,
         }
     }
 
     pub fn authority(self) -> Authority {
-        if self.replica { Authority::Replica } else { Authority::Primary }
+        if self.reign.is_some() { Authority::Primary } else { Authority::Replica }
+    }
+
+    pub fn is_disowned(self) -> bool {
+        self.refusal == Some(Cause::Disowned) && !self.is_settling
+    }
+
+    /// While the role is settling: whether a command had better wait than be refused.
+    pub fn holds_back(self, flags: Flags) -> bool {
+        flags.intersects(Flags::WRITE | Flags::EXCLUSIVE)
+            || flags.contains(Flags::CHECK) && self.may_be_behind
     }
 
     #[inline]
     pub fn admit(self, flags: Flags, node: &Node) -> Result {
-        if self == Self::default() { Ok(()) } else { self.examine(flags, node) }
+        if self.is_narrow { self.examine(flags, node) } else { Ok(()) }
     }
 
     /// Whether a check that is no guard's may answer "absent".
     #[inline]
     pub fn admit_absence(self) -> Result {
-        if self.is_likely_replaced { Err(NO_REPLICAS) } else { Ok(()) }
+        self.doubt.map_or(Ok(()), |cause| Err(cause.into()))
     }
 
     fn examine(self, flags: Flags, node: &Node) -> Result {
@@ -70,16 +88,14 @@ impl Gate {
             && !(self.replica && has(Flags::WHILE_RESYNCING))
         {
             Err(LOADING)
-        } else if has(Flags::WRITE) && self.replica {
-            Err(READ_ONLY)
-        } else if has(Flags::WRITE) && self.disk_failing {
+        } else if has(Flags::WRITE) && self.disk_failing && !self.replica {
             Err(disk_failure(
                 node.storage.log.failure().or_else(|| failed_snapshot(node, &node.settings())),
             ))
-        } else if has(Flags::WRITE | Flags::FILTER) && self.lacks_replicas {
-            Err(NO_REPLICAS)
-        } else if has(Flags::CHECK | Flags::FILTER) && self.out_of_sync {
-            Err(OUT_OF_SYNC)
+        } else if let Some(cause) = self.refusal.filter(|_| has(Flags::WRITE)) {
+            Err(cause.into())
+        } else if has(Flags::CHECK | Flags::FILTER) && self.replica {
+            self.admit_absence()
         } else {
             Ok(())
         }

@@ -11,11 +11,13 @@ use std::time::Instant;
 use smallvec::SmallVec;
 
 use super::admission::Gate;
-use super::context::{Awaits, Context};
+use super::context::Context;
 use super::error::{Error, error, wrong_arity};
 use super::observe::{Stopwatch, show_monitors};
+use super::queue::Queue;
 use super::session::{Interrupt, Session};
 use super::table::{Flags, Handler, Keys, Row, Run};
+use crate::failover::Term;
 use crate::keyspace::{Authority, Key};
 use crate::node::{CommandStat, Node, Stat, Tally};
 use crate::resp::{Reply, Requests};
@@ -35,7 +37,6 @@ const NOT_AUTHENTICATED: Error = error("NOAUTH Authentication required.");
 pub struct Held {
     pub bytes: Range<usize>,
     pub replies: usize,
-    pub awaits: Awaits,
 }
 
 /// Buffers that a batch needs and the next can use again.
@@ -43,6 +44,8 @@ pub struct Held {
 pub struct Scratch {
     pub changes: Vec<u8>,
     pub held: Vec<Held>,
+    /// The term in which the held writes were made.
+    pub reign: Term,
 }
 
 struct Step<'a> {
@@ -82,7 +85,7 @@ pub fn execute(
         stats,
         gate,
         command: "",
-        awaits: Awaits::Nothing,
+        has_written: false,
         is_nested: false,
         tally: Tally::default(),
     };
@@ -97,6 +100,10 @@ pub fn execute(
         let mut done = 0;
         let db = ctx.session.db;
         for (index, step) in steps.iter().enumerate() {
+            if ctx.gate.is_settling && ctx.had_better_wait(step) {
+                ctx.session.interrupt = Some(Interrupt::AwaitVerdict);
+                break;
+            }
             let start = ctx.reply.buffer.len();
             if let Some(row) = ctx.dispatch(step) {
                 let continues = steps
@@ -109,12 +116,11 @@ pub fn execute(
             if ctx.reply.overflowed {
                 ctx.give_up_reply(start);
             }
-            hold(
-                &mut scratch.held,
-                start..ctx.reply.buffer.len(),
-                step.run.count,
-                std::mem::take(&mut ctx.awaits),
-            );
+            if std::mem::take(&mut ctx.has_written) {
+                // A new term begins only between batches, so all their writes are of one.
+                scratch.reign = ctx.gate.reign.unwrap_or(scratch.reign);
+                hold(&mut scratch.held, start..ctx.reply.buffer.len(), step.run.count);
+            }
             done += step.run.count;
             // The plan's keys are those of the database that it was made for.
             if ctx.must_pause() || ctx.session.db != db {
@@ -131,14 +137,13 @@ pub fn execute(
 }
 
 #[inline]
-fn hold(held: &mut Vec<Held>, bytes: Range<usize>, replies: usize, awaits: Awaits) {
+fn hold(held: &mut Vec<Held>, bytes: Range<usize>, replies: usize) {
     match held.last_mut() {
-        _ if awaits == Awaits::Nothing => {}
-        Some(last) if last.bytes.end == bytes.start && last.awaits == awaits => {
+        Some(last) if last.bytes.end == bytes.start => {
             last.bytes.end = bytes.end;
             last.replies += replies;
         }
-        _ => held.push(Held { bytes, replies, awaits }),
+        _ => held.push(Held { bytes, replies }),
     }
 }
 
@@ -198,6 +203,17 @@ impl Context<'_> {
             || self.reply.overflowed
             || self.session.interrupt.is_some()
             || self.session.refused.is_some()
+    }
+
+    #[cold]
+    fn had_better_wait(&self, step: &Step) -> bool {
+        let queue = self.session.queue.as_ref();
+        let flags = match step.row {
+            Some(row) if row.name == "exec" => queue.map_or(Flags::empty(), Queue::flags),
+            Some(row) => row.flags,
+            None => Flags::empty(),
+        };
+        self.session.authenticated && self.gate.holds_back(flags)
     }
 
     /// Returns the row if the step ran, rather than being refused or queued.

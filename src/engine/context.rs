@@ -12,15 +12,6 @@ use crate::resp::{Args, Reply, parse_integer};
 const MANY_ARGUMENTS: usize = 30_000;
 const MANY_BYTES: usize = 8 << 20;
 
-/// What must have a command's changes before its reply may leave.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Awaits {
-    #[default]
-    Nothing,
-    Log,
-    LogAndReplicas,
-}
-
 pub struct Context<'a> {
     pub node: &'a Node,
     pub session: &'a mut Session,
@@ -30,8 +21,8 @@ pub struct Context<'a> {
     pub gate: Gate,
     /// The name of the command that is running, or was last refused.
     pub command: &'static str,
-    /// Of the current top-level command and all that it runs.
-    pub awaits: Awaits,
+    /// The current top-level command, or one that it has run, is a write.
+    pub has_written: bool,
     /// Inside `EXEC` or a script, so stripes may be held and nothing may wait.
     pub is_nested: bool,
     /// Added to `stats` once a batch.
@@ -72,17 +63,11 @@ impl Context<'_> {
         }
     }
 
-    /// Refuses what the server's state forbids, and notes what the reply will have to wait for.
+    /// Refuses what the server's state forbids, and notes whether the reply will have to wait.
     #[inline]
-    pub fn admit(&mut self, flags: Flags) -> Result {
+    fn admit(&mut self, flags: Flags) -> Result {
         self.gate.admit(flags, self.node)?;
-        if flags.contains(Flags::WRITE) {
-            self.awaits = self.awaits.max(if flags.contains(Flags::FILTER) {
-                Awaits::LogAndReplicas
-            } else {
-                Awaits::Log
-            });
-        }
+        self.has_written |= flags.contains(Flags::WRITE);
         Ok(())
     }
 

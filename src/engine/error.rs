@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use crate::failover::Cause;
 use crate::filter::FilterError;
 use crate::keyspace::WriteError;
 
@@ -23,12 +24,6 @@ pub const NOT_INTEGER: Error = error("ERR value is not an integer or out of rang
 pub const NOT_FOUND: Error = error("ERR not found");
 pub const HALF_LOADED: Error =
     error("ERR the filter is half-loaded: send the rest of its chunks with LOADCHUNK, or DEL it");
-pub const READ_ONLY: Error = error("READONLY You can't write against a read only replica.");
-pub const NO_REPLICAS: Error = error(
-    "NOREPLICAS Not enough replicas are in sync, and one may have been promoted in this server's place. \
-     Wait for a replica, or CONFIG SET min-replicas-to-write 0 to write without one. \
-     If INFO shows superseded:1, one was, and only REPLICAOF gives this server a role again.",
-);
 
 pub fn wrong_arity(command: &str) -> Error {
     format!("ERR wrong number of arguments for '{command}' command").into()
@@ -56,6 +51,22 @@ impl From<&'static str> for Error {
 impl From<String> for Error {
     fn from(text: String) -> Self {
         Self(text.into())
+    }
+}
+
+impl From<Cause> for Error {
+    fn from(cause: Cause) -> Self {
+        let code = match cause {
+            Cause::ReadOnly => "READONLY",
+            Cause::OutOfSync | Cause::KeepsData => "MASTERDOWN",
+            Cause::Unrecorded => "MISCONF",
+            Cause::NoMajority
+            | Cause::NoSource
+            | Cause::Disowned
+            | Cause::TooFewReplicas
+            | Cause::Changing => "NOREPLICAS",
+        };
+        format!("{code} {cause}").into()
     }
 }
 

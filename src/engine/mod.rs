@@ -13,6 +13,7 @@ mod release;
 pub mod session;
 pub mod table;
 
+pub use admission::Gate;
 pub use batch::{Scratch, execute};
 pub use error::Error;
 pub use release::release;

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 
 use super::context::Context;
 use super::error::{Error, error};
-use super::table::{Handler, Row};
+use super::table::{Flags, Handler, Row};
 use crate::resp::{Args, OwnedArgs};
 
 #[derive(Default)]
@@ -28,6 +28,11 @@ impl Queue {
 
     pub fn bytes(&self) -> usize {
         self.args.bytes() + self.runs.len() * size_of::<(&Row, usize, usize)>()
+    }
+
+    /// Those of all its commands.
+    pub fn flags(&self) -> Flags {
+        self.runs.iter().fold(Flags::empty(), |flags, (row, ..)| flags | row.flags)
     }
 
     pub fn is_spoiled(&self) -> bool {

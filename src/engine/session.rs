@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::queue::{Queue, Watch};
 use super::table::Table;
 use crate::config::Settings;
+use crate::failover::Mark;
 use crate::node::{Client, ClientKind, Node, Profile};
 use crate::resp::Limits;
 
@@ -27,10 +28,12 @@ pub enum Interrupt {
         save: Option<bool>,
         now: bool,
     },
-    /// Turns the connection into a replica's link.
-    Replicate {
-        resume: Option<(String, u64)>,
-    },
+    /// Runs the next command once the server's role has settled.
+    AwaitVerdict,
+    /// From now on the connection carries the failover machine's messages.
+    JoinGroup,
+    /// From now on it carries our data to a server that has it up to this mark.
+    Replicate(Option<Mark>),
     /// Sends a snapshot and closes.
     Backup,
 }
@@ -40,7 +43,6 @@ pub enum Interrupt {
 pub struct Announcement {
     pub is_bloomgate: bool,
     pub ip: Option<String>,
-    pub port: u16,
 }
 
 /// Who sends a session's commands.
@@ -72,6 +74,8 @@ pub struct Session {
     /// The database, name and stamp of the filter in RedisBloom's layout that it is dumping.
     pub dump: Option<(u8, Vec<u8>, u32)>,
     pub announcement: Announcement,
+    /// It has promoted this server as Sentinel does.
+    pub has_promoted: bool,
     /// The position of the change stream after this client's last write.
     pub last_write: u64,
     pub interrupt: Option<Interrupt>,
@@ -100,6 +104,7 @@ impl Session {
             monitoring: false,
             dump: None,
             announcement: Announcement::default(),
+            has_promoted: false,
             last_write: 0,
             interrupt: None,
         }

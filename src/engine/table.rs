@@ -16,7 +16,7 @@ bitflags::bitflags! {
         const WRITE = 1 << 1;
         /// Locks its keys as a write does, for commands that it runs or for a watch.
         const EXCLUSIVE = 1 << 2;
-        /// Works on filters, so as a write it waits for the replicas in sync.
+        /// Works on filters.
         const FILTER = 1 << 3;
         /// As `FILTER`, if one of its keys holds a filter.
         const MAYBE_FILTER = 1 << 4;

@@ -3,14 +3,17 @@
 use std::sync::atomic::{AtomicBool, Ordering::*};
 use std::time::Duration;
 
-use anyhow::Context;
 use tokio::sync::watch;
+use tokio::time::timeout;
 
 use super::{Client, Node};
+use crate::failover::{Declined, Event, Machine, Micros};
 use crate::keyspace::off_worker;
 
 /// How long a shutdown waits for replicas to get the last changes.
-const REPLICA_WAIT: Duration = Duration::from_secs(2);
+pub const REPLICA_WAIT: Duration = Duration::from_secs(2);
+/// How long it waits for them to give their leases back, which only spares the next primary a wait.
+const RECALL_WAIT: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
@@ -54,16 +57,19 @@ impl Node {
         }
     }
 
+    /// Returns the phase before.
+    fn update_phase(&self, next: impl FnOnce(Phase) -> Phase) -> Phase {
+        let mut before = Phase::Loading;
+        self.lifecycle.phase.send_modify(|phase| {
+            before = std::mem::replace(phase, next(*phase));
+            self.lifecycle.serving.store(*phase == Phase::Serving, SeqCst);
+        });
+        before
+    }
+
     /// Returns false if the phase was not `from`.
     pub fn change_phase(&self, from: Phase, to: Phase) -> bool {
-        self.lifecycle.phase.send_if_modified(|phase| {
-            let matches = *phase == from;
-            if matches {
-                *phase = to;
-                self.lifecycle.serving.store(to == Phase::Serving, SeqCst);
-            }
-            matches
-        })
+        self.update_phase(|phase| if phase == from { to } else { phase }) == from
     }
 
     pub async fn phase_becomes(&self, wanted: impl Fn(Phase) -> bool) {
@@ -88,14 +94,15 @@ impl Node {
         }
     }
 
-    /// Reads the data directory and starts serving. It blocks.
-    pub fn load(&self) -> anyhow::Result<()> {
+    /// Reads the data directory and starts serving. It blocks. If the directory makes this a new
+    /// server, it takes no command for `founders_pause`, in case replicas know better.
+    pub fn load(&self, founders_pause: Duration) -> anyhow::Result<()> {
         self.storage.load(&self.settings())?;
-        self.resume_role().context("cannot write to the data directory")?;
-        if !self.role.is_replica() {
+        self.storage.start_log_thread()?;
+        self.join_group(founders_pause.as_micros() as Micros)?;
+        if self.verdict().reign.is_some() {
             self.keyspace.expire_due(Duration::MAX);
         }
-        self.storage.start_log_thread()?;
         self.change_phase(Phase::Loading, Phase::Serving);
         Ok(())
     }
@@ -104,32 +111,45 @@ impl Node {
     /// If that would lose data, the server goes on serving and the error says why.
     /// With `now`, it does not wait for the replicas.
     pub async fn shut_down(&self, save: Option<bool>, now: bool) -> std::io::Result<()> {
-        // A load that is cut short leaves the directory as usable as it was.
-        if self.change_phase(Phase::Loading, Phase::Stopped)
-            || !self.change_phase(Phase::Serving, Phase::Stopping)
-        {
+        if self.verdict().reign.is_none() {
+            // A replica goes on confirming while it signs out, so that no write waits for it.
+            self.leave_group().await;
+        }
+        // In one step, since a full sync may begin to load at any moment. A load that is cut short
+        // leaves the directory as usable as it was.
+        let before = self.update_phase(|phase| match phase {
+            Phase::Serving | Phase::Stopping => Phase::Stopping,
+            Phase::Loading | Phase::Stopped => Phase::Stopped,
+        });
+        if before != Phase::Serving {
             return Ok(());
         }
         log::info!("shutting down");
         self.quiesce().await;
         let _ = self.storage.log.write_all();
-        let caught_up = self.replicas.reached(self.keyspace.journal.end(), self.replicas.in_sync());
-        let _ =
-            tokio::time::timeout(if now { Duration::ZERO } else { REPLICA_WAIT }, caught_up).await;
+        let end = self.keyspace.journal.end();
+        let caught_up =
+            self.group.becomes(|machine| machine.replicas_at(end) >= machine.replicas_in_sync());
+        let _ = timeout(if now { Duration::ZERO } else { REPLICA_WAIT }, caught_up).await;
+        self.leave_group().await;
         let outcome = off_worker(|| {
-            let serial = self.role.orders.borrow().serial;
-            let _no_more_changes = self.role.hold(serial);
+            let _no_more_changes = self.group.hold_data();
             self.storage.close(save, &self.settings())
         });
         if let Err(error) = &outcome {
             log::error!(
                 "not shutting down, since the data could not be saved ({error}); SHUTDOWN NOSAVE stops regardless"
             );
+            let _ = self.tell(Event::Resume);
         }
-        self.change_phase(
-            Phase::Stopping,
-            if outcome.is_ok() { Phase::Stopped } else { Phase::Serving },
-        );
+        self.update_phase(|_| if outcome.is_ok() { Phase::Stopped } else { Phase::Serving });
         outcome
+    }
+
+    async fn leave_group(&self) {
+        if self.tell(Event::Stop) != Err(Declined::Outdated) {
+            self.group.becomes(Machine::has_stopped).await;
+            let _ = timeout(RECALL_WAIT, self.group.becomes(Machine::has_recalled_leases)).await;
+        }
     }
 }

@@ -1,17 +1,17 @@
 //! What all connections and background tasks of one server share.
 
+mod announce;
 mod channels;
 mod clients;
-mod fence;
-mod handover;
+mod group;
 mod lifecycle;
 mod mail;
+mod membership;
 pub mod process;
-mod replicas;
-mod role;
 mod scripts;
 mod slowlog;
 mod stats;
+mod upstream;
 mod warnings;
 
 use std::path::PathBuf;
@@ -24,14 +24,14 @@ use subtle::ConstantTimeEq;
 
 pub use channels::Subscribers;
 pub use clients::{Client, ClientKind, Profile};
-pub use lifecycle::Phase;
-pub use replicas::Replica;
-pub use role::LinkState;
+pub use group::{Errand, now};
+pub use lifecycle::{Phase, REPLICA_WAIT};
 pub use scripts::{LongScript, Sha};
 pub use slowlog::SlowCommand;
 #[cfg(test)]
 pub use stats::MAX_COMMANDS;
 pub use stats::{CommandStat, Shard, Stat, Tally};
+pub use upstream::{LinkState, Upstream};
 
 use crate::config::Settings;
 use crate::keyspace::{Budget, Keyspace};
@@ -50,10 +50,8 @@ pub struct Node {
     /// Resident before any data was loaded.
     pub startup_memory: usize,
     lifecycle: lifecycle::Lifecycle,
-    pub role: role::Role,
-    fencing: fence::Fencing,
-    handover: handover::Handover,
-    pub replicas: replicas::Replicas,
+    pub group: group::Group,
+    pub upstream: Mutex<Upstream>,
     pub clients: clients::Clients,
     pub channels: Subscribers,
     pub patterns: Subscribers,
@@ -64,8 +62,8 @@ pub struct Node {
     pub warnings: warnings::Warnings,
 }
 
-/// Forty hexadecimal digits, as Redis's run and replication ids are.
-pub fn random_id() -> String {
+/// Forty hexadecimal digits, as Redis's run ids are.
+fn random_id() -> String {
     format!("{:016x}{:016x}{:08x}", random_u64(), random_u64(), random_u64() as u32)
 }
 
@@ -80,7 +78,8 @@ impl Node {
         let node = Self {
             storage: Arc::new(Storage::open(&settings, Arc::clone(&keyspace), machine)?),
             keyspace,
-            role: role::Role::new(settings.replica_of.clone()),
+            group: group::Group::new(settings.replica_of.is_some()),
+            upstream: Mutex::default(),
             settings: RwLock::new(Arc::new(settings)),
             settings_version: AtomicU64::new(0),
             reconfiguring: Mutex::default(),
@@ -89,9 +88,6 @@ impl Node {
             started: Instant::now(),
             startup_memory: process::resident_bytes(),
             lifecycle: Default::default(),
-            fencing: Default::default(),
-            handover: Default::default(),
-            replicas: Default::default(),
             clients: Default::default(),
             channels: Default::default(),
             patterns: Default::default(),

@@ -11,7 +11,7 @@ mod storage;
 
 pub use directory::{Directory, segment_name};
 pub use recovery::recover;
-pub use state::{Fence, ReplicationState, boot_id};
+pub use state::{Fence, Membership, ReplicationV1, boot_id};
 pub use storage::{Machine, Storage};
 
 /// From the operating system, since seeds and tokens must not be guessable.

@@ -30,28 +30,36 @@ pub enum Trust {
     Given,
 }
 
-/// Whether another server may have taken this one's place.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Fence {
-    #[default]
-    Open,
-    /// A replica has been in sync, so one may have been promoted without our knowing.
-    Raised,
-    /// One has said that it was.
-    Superseded,
+/// What failover keeps here, and what start-up has to tell it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Membership {
+    pub record: Option<serde_json::Value>,
+    /// A start since that record has found that changes may be missing.
+    pub may_lack_writes: bool,
+    /// Or that the directory is a copy.
+    pub is_copy: bool,
 }
 
-/// What replication must remember across a restart.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ReplicationState {
+/// What version 1 had in place of a [`Membership`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReplicationV1 {
     /// Names the history that the change stream's positions belong to.
     pub id: Option<String>,
     /// The data came from a primary, which may have gone on without us.
     pub follows: bool,
     pub fence: Fence,
-    /// The longest lease, of ours or of our primary's, that may be running.
+    /// The longest lease that may be running.
     pub lease_millis: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Fence {
+    Open,
+    /// A replica has been in sync, so one may have been promoted without our knowing.
+    Raised,
+    /// One has said that it was.
+    Superseded,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,7 +76,10 @@ pub struct State {
     pub mount: Option<u64>,
     #[serde(skip)]
     pub trust: Trust,
-    pub replication: ReplicationState,
+    #[serde(default)]
+    pub membership: Membership,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replication: Option<ReplicationV1>,
 }
 
 #[derive(Serialize, Deserialize)]

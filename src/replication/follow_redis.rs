@@ -8,12 +8,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 
 use super::link::{Link, Stuck};
-use super::sync::{self, Synced};
-use super::{STREAM_LIMITS, dialect, in_time};
+use super::{STREAM_LIMITS, dialect, in_time, sync};
 use crate::commands::TABLE;
 use crate::config::{DefaultLayout, Setting, Settings};
 use crate::engine::{self, Scratch, Session};
-use crate::node::{LinkState, Node, random_id};
+use crate::failover::Event;
+use crate::node::{LinkState, Node};
 use crate::resp::client::Frame;
 use crate::resp::{Args, Reply, Requests, quote};
 
@@ -33,20 +33,43 @@ const FILTER_DEFAULTS: [&str; 7] = [
 pub async fn follow(link: &mut Link<'_>, known: &mut Option<RedisPrimary>) -> Result<Infallible> {
     let defaults = primary_defaults(link).await?;
     let old = known.take();
-    let synced = match sync::synchronise(link, old.as_ref().map(RedisPrimary::resume_point)).await {
+    let synced = match synchronise(link, old.as_ref().map(RedisPrimary::resume_point)).await {
         Ok(synced) => synced,
         Err(error) => {
             // Unless a snapshot began to arrive, the data is still that of the old position.
-            *known = old.filter(|_| link.node.role.link.lock().state != LinkState::Syncing);
+            *known = old.filter(|_| link.node.upstream.lock().state != LinkState::Syncing);
             return Err(error);
         }
     };
     let primary = known.insert(RedisPrimary::after(link.node, synced, old, defaults)?);
-    // Our stream is our own: it has Redis's changes, but not at Redis's positions.
-    link.come_up(random_id(), Some(primary.offset))?;
+    link.come_up(Some(primary.offset));
+    let _ = link.node.tell(Event::RedisLink { job: link.job, is_up: true });
     let Err(error) = primary.follow(link).await;
     known.take_if(|_| error.is::<Stuck>() || error.is::<Diverged>());
     Err(error)
+}
+
+struct Synced {
+    /// The primary's history.
+    id: String,
+    /// After a full sync: where the primary's stream goes on, and the database that it has selected.
+    restart: Option<(u64, u8)>,
+}
+
+async fn synchronise(link: &mut Link<'_>, resume: Option<(String, u64)>) -> Result<Synced> {
+    link.store().await?;
+    let own_id = resume.as_ref().map(|(id, _)| id.clone()).unwrap_or_default();
+    let line = sync::ask(link, resume).await?;
+    match line.split(' ').collect::<Vec<_>>()[..] {
+        ["+CONTINUE"] => Ok(Synced { id: own_id, restart: None }),
+        ["+CONTINUE", id] => Ok(Synced { id: id.into(), restart: None }),
+        ["+FULLRESYNC", id, position] => {
+            let position = position.parse().context("the primary's offset is malformed")?;
+            let db = sync::take_snapshot(link, || Ok(())).await?;
+            Ok(Synced { id: id.into(), restart: Some((position, db)) })
+        }
+        _ => anyhow::bail!("the primary says: {}", line.trim_start_matches('-')),
+    }
 }
 
 /// The settings under which the primary's commands mean here what they meant there.
@@ -132,7 +155,7 @@ impl RedisPrimary {
             received += link.receive(&mut stream.buffer, next_ack.as_mut()).await? as u64;
             let mut must_ack = tokio::time::Instant::now() >= next_ack.deadline();
             {
-                let _role = link.hold_role()?;
+                let _data = link.hold_data()?;
                 while stream.decode(STREAM_LIMITS).map(|()| stream.ready() > 0)? {
                     for args in (0..stream.ready()).map(|at| stream.args(at..at + 1)) {
                         must_ack |= args.at(0).eq_ignore_ascii_case(b"REPLCONF");
@@ -142,13 +165,13 @@ impl RedisPrimary {
                     stream.consume(stream.ready());
                     self.offset = received - stream.backlog() as u64;
                 }
-                // Redis never waits for us, so this is as near to being in sync as we can get.
-                node.set_lease(u64::MAX);
             }
-            node.role.link.lock().redis_offset = Some(self.offset);
+            node.upstream.lock().redis_offset = Some(self.offset);
             if must_ack {
                 next_ack.as_mut().reset(tokio::time::Instant::now() + ACK_INTERVAL);
-                link.acknowledge(self.offset, None).await?;
+                link.store().await?;
+                let ack = ["REPLCONF", "ACK", &self.offset.to_string()];
+                in_time(node.settings().replication_timeout, link.connection.send(&ack)).await?;
             } else {
                 // A failure is found when the offset is next confirmed.
                 let _ = node.storage.log.write_all();
@@ -236,7 +259,7 @@ fn skip(node: &Node, cause: &str) -> Result<()> {
         )
         .context(Stuck));
     }
-    let mut link = node.role.link.lock();
+    let mut link = node.upstream.lock();
     link.skipped_commands += 1;
     if link.skipped_commands.is_power_of_two() {
         log::warn!(

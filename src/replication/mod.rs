@@ -1,29 +1,31 @@
-//! Both ends of a replication link.
+//! The sockets between servers. What they carry out is decided in `failover`.
 //!
-//! The handshake is Redis's: `REPLCONF`, `PSYNC`, then `+CONTINUE` or `+FULLRESYNC` and an RDB file.
-//! A Redis primary then sends its commands. A Bloomgate primary sends
+//! Each connection begins as with Redis: `AUTH` and `REPLCONF`. A Redis primary is then sent `PSYNC`,
+//! and answers with an RDB file and its commands. With a Bloomgate, a replica has two connections,
+//! so that a long sync never holds up a vote:
 //!
-//! - `CHANGES bytes`: more of its change stream, cut anywhere;
-//! - `LEASE token milliseconds`: the replica is in sync for that long from when it sent `token`;
-//! - `PING`, when there has been nothing else to say.
-//!
-//! Its replica sends `REPLCONF ACK position [LEASE token]`, and in the end `REPLCONF GOODBYE` if an
-//! operator detaches it or `REPLCONF PROMOTED` if Sentinel promotes it.
+//! - after `REPLCONF link control`, both ends send the machine's messages, as lines of JSON;
+//! - after `PSYNC term offset`, the source sends `+CONTINUE status`, or `+FULLRESYNC position status`
+//!   and a snapshot. Then comes its change stream, cut anywhere, as `CHANGES bytes`, with `PING`
+//!   when there is nothing to say.
 
+mod control;
+mod copy;
+mod dial;
 mod dialect;
-mod follow_changes;
+mod feed;
+mod follow;
 mod follow_redis;
-mod lease;
+mod jobs;
 mod link;
-mod orders;
-mod primary;
 mod sync;
 
 use std::io;
 use std::time::Duration;
 
-pub use orders::follow_orders;
-pub use primary::{feed_replica, send_backup};
+pub use control::serve_link;
+pub use feed::{feed_replica, send_backup};
+pub use jobs::run_jobs;
 
 use crate::resp::Limits;
 

@@ -6,46 +6,28 @@ use anyhow::{Context, Result, bail};
 use bytes::Buf;
 use tokio::io::AsyncWriteExt;
 
+use super::control::MAX_LINE_BYTES;
 use super::in_time;
 use super::link::{Fatal, Link, Stuck};
+use crate::failover::Event;
 use crate::keyspace::off_worker;
 use crate::node::{LinkState, Phase};
 
-const MAX_LINE_BYTES: usize = 4096;
-
-pub struct Synced {
-    /// The primary's history.
-    pub id: String,
-    /// After a full sync: where the primary's stream goes on, and the database that it has selected.
-    pub restart: Option<(u64, u8)>,
-}
-
-/// `resume` is the history and position that our data has.
-pub async fn synchronise(link: &mut Link<'_>, resume: Option<(String, u64)>) -> Result<Synced> {
+/// `resume` is the history and position that our data has. Returns the first line of the answer.
+pub async fn ask(link: &mut Link<'_>, resume: Option<(String, u64)>) -> Result<String> {
     let (id, offset) =
         resume.map_or(("?".into(), "-1".into()), |(id, position)| (id, (position + 1).to_string()));
-    in_time(
-        link.node.settings().replication_timeout,
-        link.connection.send(&["PSYNC", &id, &offset]),
-    )
-    .await?;
-    let line = read_line(link).await?;
-    match line.split(' ').collect::<Vec<_>>()[..] {
-        ["+CONTINUE"] => Ok(Synced { id, restart: None }),
-        ["+CONTINUE", id] => Ok(Synced { id: id.into(), restart: None }),
-        ["+FULLRESYNC", id, position] => {
-            let position = position.parse().context("the primary's offset is malformed")?;
-            {
-                let mut status = link.node.role.link.lock();
-                status.state = LinkState::Syncing;
-                status.was_in_sync = false;
-            }
-            let file = receive_snapshot(link).await?;
-            let db = off_worker(|| adopt(link, &file))?;
-            Ok(Synced { id: id.into(), restart: Some((position, db)) })
-        }
-        _ => bail!("the primary says: {}", line.trim_start_matches('-')),
-    }
+    let timeout = link.node.settings().replication_timeout;
+    in_time(timeout, link.connection.send(&["PSYNC", &id, &offset])).await?;
+    read_line(link).await
+}
+
+/// Replaces our data with the snapshot that comes next, if `accept` agrees once it has arrived.
+/// Returns the database that the stream has selected.
+pub async fn take_snapshot(link: &mut Link<'_>, accept: impl FnOnce() -> Result<()>) -> Result<u8> {
+    link.node.upstream.lock().state = LinkState::Syncing;
+    let file = receive_snapshot(link).await?;
+    off_worker(|| adopt(link, &file, accept))
 }
 
 async fn fill(link: &mut Link<'_>) -> Result<()> {
@@ -92,17 +74,22 @@ async fn receive_snapshot(link: &mut Link<'_>) -> Result<File> {
 }
 
 /// It blocks, and so cannot be cancelled halfway.
-fn adopt(link: &Link, file: &File) -> Result<u8> {
+fn adopt(link: &Link, file: &File, accept: impl FnOnce() -> Result<()>) -> Result<u8> {
     let node = link.node;
     node.storage.vet_arriving(file, &node.settings()).context(Stuck)?;
+    accept()?;
+    log::info!("loading the primary's snapshot");
     if !node.change_phase(Phase::Serving, Phase::Loading) {
         bail!("the server is stopping");
     }
     tokio::runtime::Handle::current().block_on(node.quiesce());
-    let adopted = match node.role.hold(link.serial) {
-        Some(_role) => {
-            node.leave_history();
-            node.storage.adopt_arriving(file, &node.settings()).context(Fatal)?
+    let adopted = match node.group.hold_for(link.job) {
+        Some(_data) => {
+            let adopted = node.storage.adopt_arriving(file, &node.settings()).context(Fatal)?;
+            if adopted.is_err() {
+                let _ = node.tell(Event::LostData);
+            }
+            adopted
         }
         None => Err(anyhow::anyhow!("the role has changed")),
     };

@@ -15,8 +15,8 @@ pub fn keep_house(node: &Node) {
     for tick in 0u64.. {
         std::thread::sleep(TICK);
         // A replica's keys expire and are evicted when its primary says so.
-        if let Some(_role) = node
-            .role
+        if let Some(_data) = node
+            .group
             .hold_as_primary()
             .filter(|_| node.phase() == Phase::Serving && !node.storage.log.is_failing())
         {
@@ -28,7 +28,6 @@ pub fn keep_house(node: &Node) {
         node.used_memory();
         if tick.is_multiple_of(10) {
             close_idle_clients(node);
-            node.forget_ended_leases();
             node.storage.log.backlog.trim();
             // The allocator returns freed memory to the system only when it is next used.
             mimalloc::collect(false);

@@ -7,9 +7,12 @@ use std::time::Duration;
 
 use super::socket::{End, Socket};
 use crate::engine::{self, Interrupt, Session};
+use crate::failover::Event;
 use crate::node::{Node, Phase};
 use crate::replication;
 use crate::resp::client::Stream;
+
+const VERDICT_WAIT: Duration = Duration::from_millis(20);
 
 pub async fn serve(stream: impl Stream + 'static, mut session: Session) {
     let node = Arc::clone(&session.node);
@@ -51,7 +54,7 @@ pub async fn serve(stream: impl Stream + 'static, mut session: Session) {
         if !buffers.scratch.held.is_empty() {
             socket.count_buffers(&session);
             let buffers = socket.buffers();
-            engine::release(&session, &mut buffers.reply, &mut buffers.scratch.held).await;
+            engine::release(&session, &mut buffers.reply, &mut buffers.scratch).await;
         }
         drop(busy);
 
@@ -79,14 +82,14 @@ async fn attend(
             session.client.is_waiting.store(true, Relaxed);
             let reached = tokio::time::timeout(
                 timeout.unwrap_or(Duration::MAX),
-                node.replicas.reached(session.last_write, wanted),
+                node.group.becomes(|machine| machine.replicas_at(session.last_write) >= wanted),
             );
             tokio::select! {
                 biased;
                 _ = reached => session.client.is_waiting.store(false, Relaxed),
                 end = poll_fn(|context| socket.poll_end(context, session)) => return Err(end),
             }
-            socket.buffers().reply.integer(node.replicas.count_at(session.last_write));
+            socket.buffers().reply.integer(node.group.replicas_at(session.last_write));
         }
         Interrupt::Shutdown { save, now } => {
             socket.flush(session).await?;
@@ -99,7 +102,19 @@ async fn attend(
                     .error(format_args!("ERR Errors trying to SHUTDOWN: {error}")),
             }
         }
-        Interrupt::Replicate { resume } => {
+        Interrupt::AwaitVerdict => {
+            socket.flush(session).await?;
+            let mut verdicts = node.group.verdict.subscribe();
+            let _ = node.tell(Event::Awaited);
+            // The verdict may have changed already, so the wait is short.
+            let _ = tokio::time::timeout(VERDICT_WAIT, verdicts.changed()).await;
+        }
+        Interrupt::JoinGroup => {
+            socket.flush(session).await?;
+            replication::serve_link(session, &mut socket.stream).await;
+            return Err(End::Silently);
+        }
+        Interrupt::Replicate(resume) => {
             socket.flush(session).await?;
             replication::feed_replica(session, &mut socket.stream, resume).await;
             return Err(End::Silently);

@@ -10,6 +10,7 @@ mod stranded;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
@@ -22,6 +23,9 @@ use crate::replication;
 
 /// For the log, snapshots, listeners and the HTTP port, so that clients cannot take them all.
 const RESERVED_DESCRIPTORS: u64 = 128;
+
+/// A few of the tries that a replica makes to reach a primary that has gone.
+const FOUNDERS_PAUSE: Duration = Duration::from_millis(150);
 
 /// Serves until a signal or `SHUTDOWN`.
 pub fn run(mut settings: Settings, config_file: Option<PathBuf>) -> Result<()> {
@@ -86,7 +90,7 @@ async fn serve(settings: Settings, config_file: Option<PathBuf>) -> Result<()> {
     });
     let loading = Arc::clone(&node);
     tokio::select! {
-        loaded = tokio::task::spawn_blocking(move || loading.load()) => loaded??,
+        loaded = tokio::task::spawn_blocking(move || loading.load(FOUNDERS_PAUSE)) => loaded??,
         () = node.phase_becomes(|phase| phase == Phase::Stopped) => return Ok(()),
     }
     log::info!("Bloomgate {} is ready on {addresses}", env!("CARGO_PKG_VERSION"));
@@ -101,7 +105,7 @@ async fn serve(settings: Settings, config_file: Option<PathBuf>) -> Result<()> {
         .spawn(move || stranded::reclaim(&compacting))?;
     tokio::spawn(background::save_when_due(Arc::clone(&node)));
     tokio::select! {
-        fatal = tokio::spawn(replication::follow_orders(Arc::clone(&node), link_tls)) => Err(fatal?),
+        fatal = tokio::spawn(replication::run_jobs(Arc::clone(&node), link_tls)) => Err(fatal?),
         () = node.phase_becomes(|phase| phase == Phase::Stopped) => Ok(()),
     }
 }

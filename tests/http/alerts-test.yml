@@ -63,5 +63,5 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical, instance: a }
             exp_annotations:
-              summary: a refuses filter writes, since its replica was promoted.
-              action: Give it a role with REPLICAOF.
+              summary: a refuses writes, since another server may have taken its place.
+              action: Start or reconnect its replicas. Its log says what to type if they are gone.

@@ -11,7 +11,7 @@ use rustix::process::Signal;
 use tempfile::TempDir;
 
 use crate::program::{Program, assert_contains};
-use crate::support::{Connection, PATIENCE, Server, free_port, wait_until};
+use crate::support::{Connection, Network, PATIENCE, Server, free_port, wait_until};
 
 const SERVICE: &str = "filters";
 /// Longer than a busy machine keeps a healthy server waiting.
@@ -25,15 +25,14 @@ struct Sentinel {
 }
 
 impl Sentinel {
-    fn watching(primary: &Server) -> Self {
+    fn watching(primary: u16) -> Self {
         let (port, dir) = (free_port(), TempDir::new().unwrap());
         let path = dir.path().join("sentinel.conf");
         let config = format!(
             "bind 127.0.0.1\nport {port}\n\
-             sentinel monitor {SERVICE} 127.0.0.1 {} 2\n\
+             sentinel monitor {SERVICE} 127.0.0.1 {primary} 2\n\
              sentinel down-after-milliseconds {SERVICE} {DOWN_AFTER_MILLIS}\n\
-             sentinel failover-timeout {SERVICE} 5000\n",
-            primary.port
+             sentinel failover-timeout {SERVICE} 5000\n"
         );
         fs::write(&path, config).unwrap();
         let program = Program::start(Command::new("redis-sentinel").arg(path).current_dir(&dir));
@@ -60,58 +59,91 @@ impl Sentinel {
     }
 }
 
-fn start_from_file(config: &str) -> Server {
-    let mut server = Server::new(&[]);
-    let path = server.scratch("bloomgate.conf");
-    fs::write(&path, config).unwrap();
-    server.args = vec![path.display().to_string()];
-    server.run();
-    server
-}
-
 fn config_of(server: &Server) -> String {
     fs::read_to_string(server.scratch("bloomgate.conf")).unwrap()
 }
 
-/// A primary, then its replicas, all in sync and known to the Sentinels.
-fn start_group(replicas: usize) -> (Vec<Server>, [Sentinel; 3]) {
-    let mut servers = vec![start_from_file("# the first primary\n")];
-    let follow = format!("replicaof 127.0.0.1 {}\n", servers[0].port);
-    servers.extend((0..replicas).map(|_| start_from_file(&follow)));
-    let mut primary = servers[0].connect();
-    primary.run("BF.RESERVE seen 0.000001 1000000").assert_ok();
-    primary.run("BF.READY seen").assert_ok();
-    wait_until("the replicas are in sync", || {
-        primary.info_number("replicas_in_sync") == replicas as u64
-    });
-    let sentinels = [(); 3].map(|()| Sentinel::watching(&servers[0]));
-    wait_until("the Sentinels know the group", || {
-        sentinels.iter().all(|sentinel| sentinel.could_fail_over_to(replicas))
-    });
-    (servers, sentinels)
+/// A primary, then its replicas, on a network that can be cut.
+struct Group {
+    servers: Vec<Server>,
+    /// Where the servers, the Sentinels and the clients reach each server.
+    ports: Vec<u16>,
+    network: Network,
 }
 
-/// Returns the index of the server that the Sentinels promote in place of the first.
-fn wait_for_failover(servers: &[Server], sentinels: &[Sentinel]) -> usize {
-    let mut promoted = None;
-    wait_until("the Sentinels agree on a new primary", || {
-        promoted = (1..servers.len()).find(|&index| {
-            sentinels.iter().all(|sentinel| sentinel.primary_port() == servers[index].port)
+impl Group {
+    /// All are in sync and known to the Sentinels.
+    fn start(replicas: usize) -> (Self, [Sentinel; 3]) {
+        let mut group =
+            Self { servers: Vec::new(), ports: Vec::new(), network: Network::default() };
+        group.add("# the first primary");
+        let follow = format!("replicaof 127.0.0.1 {}", group.ports[0]);
+        (0..replicas).for_each(|_| group.add(&follow));
+        let mut primary = group.servers[0].connect();
+        primary.run("BF.RESERVE seen 0.000001 1000000").assert_ok();
+        primary.run("BF.READY seen").assert_ok();
+        wait_until("the replicas are in sync", || {
+            primary.info_number("replicas_in_sync") == replicas as u64
         });
-        promoted.is_some()
-    });
-    promoted.unwrap()
-}
+        let sentinels = [(); 3].map(|()| Sentinel::watching(group.ports[0]));
+        wait_until("the Sentinels know the group", || {
+            sentinels.iter().all(|sentinel| sentinel.could_fail_over_to(replicas))
+        });
+        (group, sentinels)
+    }
 
-fn wait_until_it_follows(server: &Server, primary: &Server) {
-    wait_until("the server is in sync with the new primary", || {
-        // Sentinel closes the other clients' connections when it changes a role.
-        let info = server.connect().try_call(&["INFO", "replication"]).map(|reply| reply.text());
-        info.is_ok_and(|info| {
-            info.contains(&format!("master_port:{}\r", primary.port))
-                && info.contains("replica_in_sync:1")
-        })
-    });
+    fn add(&mut self, config: &str) {
+        let mut server = Server::new(&[]);
+        let port = self.network.attach(server.port);
+        let path = server.scratch("bloomgate.conf");
+        fs::write(&path, format!("{config}\nreplica-announce-port {port}\n")).unwrap();
+        server.args = vec![path.display().to_string()];
+        server.run();
+        self.servers.push(server);
+        self.ports.push(port);
+    }
+
+    /// Returns the index of the server that the Sentinels promote in place of the first.
+    fn wait_for_failover(&self, sentinels: &[Sentinel]) -> usize {
+        let mut promoted = None;
+        wait_until("the Sentinels agree on a new primary", || {
+            promoted = (1..self.ports.len()).find(|&index| {
+                sentinels.iter().all(|sentinel| sentinel.primary_port() == self.ports[index])
+            });
+            promoted.is_some()
+        });
+        promoted.unwrap()
+    }
+
+    fn wait_until_led_by(&self, primary: usize) {
+        for (_, server) in self.servers.iter().enumerate().filter(|(index, _)| *index != primary) {
+            wait_until("the server is in sync with the new primary", || {
+                // Connections are closed when a role changes.
+                let info = server.connect().try_call(&["INFO", "replication"]);
+                info.map(|reply| reply.text()).is_ok_and(|info| {
+                    info.contains(&format!("master_port:{}\r", self.ports[primary]))
+                        && info.contains("replica_in_sync:1")
+                })
+            });
+        }
+    }
+
+    #[track_caller]
+    fn assert_all_hold(&self, added: &[String]) {
+        for server in &self.servers {
+            let mut answers = None;
+            wait_until("the server answers checks", || {
+                let reply = server.connect().try_run_with("BF.MEXISTS seen", added).ok();
+                answers = reply.filter(|reply| !reply.is_error());
+                answers.is_some()
+            });
+            assert!(answers.unwrap().items().iter().all(|answer| answer.int() == 1));
+            wait_until("its guard is ready", || {
+                let guard = server.connect().try_call(&["BF.GUARD", "seen", "never-added"]);
+                guard.is_ok_and(|reply| reply == "0")
+            });
+        }
+    }
 }
 
 #[derive(Default)]
@@ -131,6 +163,7 @@ impl Writer {
         let goes_on = || !self.stopped.load(Relaxed) && started.elapsed() < 2 * PATIENCE;
         let mut add_until_failure = || -> RedisResult<()> {
             let mut connection = client.get_connection()?;
+            connection.set_read_timeout(Some(Duration::from_millis(DOWN_AFTER_MILLIS.into())))?;
             while goes_on() {
                 // An item is never tried again, since that would mend a lost add.
                 tried += 1;
@@ -167,63 +200,81 @@ fn under_adds<T>(sentinels: &[Sentinel], disturb: impl FnOnce(&Writer) -> T) -> 
     })
 }
 
-#[track_caller]
-fn assert_holds(server: &Server, added: &[String]) {
-    let mut client = server.connect();
-    assert_eq!(client.count("BF.MEXISTS seen", added), added.len());
-    assert_eq!(client.run("BF.GUARD seen never-added"), "0", "the filter is no longer ready");
+#[test]
+#[ignore = "needs redis-sentinel"]
+fn killing_the_primary_loses_no_acknowledged_add_and_it_rejoins_as_a_replica() {
+    let (mut group, sentinels) = Group::start(2);
+    let (promoted, added) = under_adds(&sentinels, |writer| {
+        group.servers[0].kill();
+        let promoted = group.wait_for_failover(&sentinels);
+        writer.wait_for_more_adds();
+
+        // Its file still says that it is the primary.
+        group.servers[0].run();
+        let astray = group.servers[0].connect().try_call(&["BF.ADD", "seen", "astray"]);
+        assert!(astray.ok().is_none_or(|reply| reply.is_error()));
+        group.wait_until_led_by(promoted);
+        promoted
+    });
+    group.assert_all_hold(&added);
+
+    // With the Sentinels gone, the servers must find their roles by themselves.
+    drop(sentinels);
+    assert_contains(&config_of(&group.servers[0]), "# the first primary");
+    assert!(!config_of(&group.servers[promoted]).contains("replicaof"));
+    group.servers.iter_mut().for_each(Server::kill);
+    group.servers.rotate_left(promoted);
+    group.ports.rotate_left(promoted);
+    group.servers[0].run();
+    let sibling = if promoted == 1 { 1 } else { 2 };
+    group.servers[sibling].run();
+    wait_until("two servers serve", || !group.servers[0].connect().run("SET k v").is_error());
+    group.servers[3 - sibling].run();
+    group.wait_until_led_by(0);
+    group.assert_all_hold(&added);
 }
 
 #[test]
 #[ignore = "needs redis-sentinel"]
-fn killing_the_primary_loses_no_acknowledged_add_and_it_rejoins_as_a_replica() {
-    let (mut servers, sentinels) = start_group(2);
-    let (promoted, added) = under_adds(&sentinels, |writer| {
-        servers[0].kill();
-        let promoted = wait_for_failover(&servers, &sentinels);
+fn a_primary_that_is_cut_off_acknowledges_nothing_that_is_lost() {
+    let (group, sentinels) = Group::start(2);
+    let ((), added) = under_adds(&sentinels, |writer| {
+        // This client is on the primary's side of the cut.
+        let mut beside = group.servers[0].connect();
+        group.network.cut_off(&group.ports[..1]);
+        beside.run("BF.ADD seen astray").assert_error("NOREPLICAS");
+        let promoted = group.wait_for_failover(&sentinels);
         writer.wait_for_more_adds();
-        wait_until_it_follows(&servers[3 - promoted], &servers[promoted]);
-
-        // It comes back believing that it is the primary.
-        servers[0].run();
-        servers[0].connect().run("BF.ADD seen astray").assert_error("NOREPLICAS");
-        wait_until_it_follows(&servers[0], &servers[promoted]);
-        promoted
+        assert_eq!(beside.run("BF.GUARD seen never-added"), "1");
+        beside.run("BF.EXISTS seen never-added").assert_error("NOREPLICAS");
+        group.network.cut_off(&[]);
+        group.wait_until_led_by(promoted);
     });
-    servers.iter().for_each(|server| assert_holds(server, &added));
-
-    // With the Sentinels gone, only the rewritten files can tell the servers their roles.
-    drop(sentinels);
-    assert_contains(&config_of(&servers[0]), "# the first primary");
-    servers.iter_mut().for_each(Server::kill);
-    servers.iter_mut().for_each(Server::run);
-    assert_eq!(servers[promoted].connect().info()["role"], "master");
-    wait_until_it_follows(&servers[0], &servers[promoted]);
-    wait_until_it_follows(&servers[3 - promoted], &servers[promoted]);
-    servers.iter().for_each(|server| assert_holds(server, &added));
+    group.assert_all_hold(&added);
 }
 
 #[test]
 #[ignore = "needs redis-sentinel"]
 fn a_frozen_primary_that_wakes_after_the_failover_acknowledges_nothing_that_is_lost() {
-    let (servers, sentinels) = start_group(1);
+    let (group, sentinels) = Group::start(1);
     let ((), added) = under_adds(&sentinels, |_| {
-        servers[0].signal(Signal::STOP);
-        wait_for_failover(&servers, &sentinels);
-        servers[0].signal(Signal::CONT);
-        wait_until_it_follows(&servers[0], &servers[1]);
+        group.servers[0].signal(Signal::STOP);
+        group.wait_for_failover(&sentinels);
+        group.servers[0].signal(Signal::CONT);
+        group.wait_until_led_by(1);
     });
-    servers.iter().for_each(|server| assert_holds(server, &added));
+    group.assert_all_hold(&added);
 }
 
 #[test]
 #[ignore = "needs redis-sentinel"]
-fn a_planned_failover_of_a_pair_loses_no_acknowledged_add() {
-    let (servers, sentinels) = start_group(1);
-    let ((), added) = under_adds(&sentinels, |_| {
-        sentinels[0].ask("FAILOVER").assert_ok();
-        wait_for_failover(&servers, &sentinels);
-        wait_until_it_follows(&servers[0], &servers[1]);
-    });
-    servers.iter().for_each(|server| assert_holds(server, &added));
+fn a_planned_failover_loses_no_acknowledged_add() {
+    for replicas in [1, 2] {
+        let (group, sentinels) = Group::start(replicas);
+        let ((), added) = under_adds(&sentinels, |_| {
+            sentinels[0].ask("FAILOVER").assert_ok();
+            group.wait_until_led_by(group.wait_for_failover(&sentinels));
+        });
+        group.assert_all_hold(&added);
+    }
 }

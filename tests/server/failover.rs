@@ -1,309 +1,364 @@
-//! Promotions, and the fence that keeps an old primary from going on by itself.
+//! Servers that die, stall, are cut off or lose their disks, and Sentinel's promotions among them.
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::time::{Duration, Instant};
+use std::fs;
 
 use rustix::process::Signal;
 
-use crate::replicas::{Cable, assert_equal, in_sync, replica_of};
-use crate::support::{Connection, Server, free_port, items, wait_until};
+use crate::group::{ENDLESS_LEASE, Group, SHORT_LEASE, Writer};
+use crate::support::{Server, items, wait_until};
 
-fn with_guard(settings: &[&str]) -> Server {
-    let server = Server::start(settings);
-    assert_eq!(server.connect().run("BF.INSERT f ERROR 1e-9 ITEMS a"), "[1]");
-    server.connect().run("BF.READY f").assert_ok();
-    server
+fn client_ports(group: &Group) -> Vec<u16> {
+    group.servers.iter().map(|server| server.port).collect()
 }
 
-fn promote_as_sentinel_does(admin: &mut Connection) {
-    admin.write(b"MULTI\r\nSLAVEOF NO ONE\r\nCLIENT KILL TYPE normal\r\nEXEC\r\n").unwrap();
-    assert_eq!((0..4).map(|_| admin.receive().unwrap()).last().unwrap().items()[0], "+OK");
+fn replace_files(server: &Server, with: &std::collections::BTreeMap<String, Vec<u8>>) {
+    for name in crate::files(&server.dir()).into_keys().filter(|name| !with.contains_key(name)) {
+        fs::remove_file(server.dir().join(name)).unwrap();
+    }
+    with.iter().for_each(|(name, bytes)| fs::write(server.dir().join(name), bytes).unwrap());
 }
 
 #[test]
-fn once_it_has_had_a_replica_a_primary_refuses_filter_writes_without_one() {
-    let mut primary = Server::start(&["--replica-ack-timeout", "500"]);
-    let mut replica = replica_of(primary.port, &[]);
-    in_sync(&replica);
-    primary.connect().run("BF.ADD f a");
-    replica.kill();
+fn three_servers_go_on_through_the_loss_of_any_one() {
+    let mut group = Group::start(3, SHORT_LEASE);
+    let added = Writer::during(&client_ports(&group), |writer| {
+        group.servers[2].kill();
+        group.wait_for(0, "replicas_in_sync", "1");
+        writer.wait_for_more();
+        group.servers[2].run();
+        group.wait_until_led_by(0);
+
+        group.servers[0].kill();
+        group.order(1, None);
+        group.wait_until_it_follows(2, 1);
+        writer.wait_for_more();
+        // It comes back as a primary, and finds out by itself.
+        group.servers[0].run();
+        group.wait_until_led_by(1);
+    });
+    (0..3).for_each(|index| group.assert_holds(index, &added));
+}
+
+#[test]
+fn a_replica_that_was_cut_off_never_says_absent_when_it_is_promoted() {
+    let mut group = Group::start(3, SHORT_LEASE);
+    group.cut_off(&[2]);
+    assert_eq!(group.run(0, "BF.ADD f missed"), "1");
+    group.servers[..2].iter_mut().for_each(Server::kill);
+    group.order(2, None);
+    group.assert_unsure(2, "missed");
+    group.run(2, "BF.ADD f b").assert_error("send REPLICAOF NO ONE here");
+    assert!(group.servers[2].log().contains("send REPLICAOF NO ONE here"));
+
+    // One server that was in sync is enough, and gives it what it has missed.
+    group.cut_off(&[]);
+    group.servers[1].run();
+    group.assert_holds(2, &["missed"]);
+    assert_eq!(group.run(2, "BF.ADD f b"), "1");
+}
+
+#[test]
+fn of_two_primaries_across_a_partition_only_one_acknowledges() {
+    for cut_off in [0, 1] {
+        let group = Group::start(3, SHORT_LEASE);
+        let added = Writer::during(&client_ports(&group), |writer| {
+            group.cut_off(&[cut_off]);
+            group.order(1, None);
+            group.wait_for(cut_off, "writes_refused", "no-majority");
+            wait_until("the other side adds", || group.run(1 - cut_off, "BF.ADD f new") == "1");
+            writer.wait_for_more();
+            group.assert_unsure(cut_off, "new");
+            group.cut_off(&[]);
+            group.wait_until_led_by(1);
+        });
+        (0..3).for_each(|index| group.assert_holds(index, &added));
+    }
+}
+
+#[test]
+fn a_primary_that_wakes_up_replaced_turns_nobody_away_and_acknowledges_nothing() {
+    for size in [2, 3] {
+        let group = Group::start(size, SHORT_LEASE);
+        let mut clients: Vec<_> = (0..8).map(|_| group.servers[0].connect()).collect();
+        let added = Writer::during(&client_ports(&group), |_| {
+            group.servers[0].signal(Signal::STOP);
+            group.order(1, None);
+            wait_until("the new primary adds", || !group.run(1, "BF.ADD f new").is_error());
+            for client in &mut clients {
+                client.write(b"BF.GUARD f new\r\nSET k late\r\n").unwrap();
+            }
+            group.servers[0].signal(Signal::CONT);
+            for client in &mut clients {
+                assert_eq!(client.receive().unwrap(), "1");
+                assert!(client.receive().ok().is_none_or(|reply| reply.is_error()));
+            }
+            group.wait_until_led_by(1);
+        });
+        (0..size).for_each(|index| group.assert_holds(index, &added));
+    }
+}
+
+#[test]
+fn a_new_primary_waits_out_the_lease_of_a_replica_that_it_cannot_reach() {
+    let group = Group::start(5, &["--replica-ack-timeout", "1500"]);
+    group.cut_off(&[0, 4]);
+    group.order(1, None);
+    wait_until("the new primary adds", || !group.run(1, "BF.ADD f new").is_error());
+    assert_eq!([group.run(0, "BF.GUARD f new"), group.run(4, "BF.GUARD f new")], ["1", "1"]);
+}
+
+#[test]
+fn a_promoted_server_that_was_lost_and_replaced_does_not_serve_when_it_returns() {
+    let mut group = Group::start(3, SHORT_LEASE);
+    group.order(1, None);
+    group.wait_until_led_by(1);
+    group.servers[1].kill();
+    group.order(2, None);
+    wait_until("the next primary adds", || !group.run(2, "BF.ADD f new").is_error());
+    group.cut_off(&[1]);
+    let flags = group.servers[1].args.len();
+    group.servers[1].args.truncate(flags - 3);
+    group.servers[1].run();
+    group.assert_unsure(1, "new");
+    group.cut_off(&[]);
+    group.wait_until_led_by(2);
+    group.assert_holds(1, &["new"]);
+}
+
+#[test]
+fn of_two_servers_the_primary_refuses_without_its_replica_and_says_what_to_type() {
+    let mut group = Group::start(2, SHORT_LEASE);
+    group.servers[1].kill();
     for is_restarted in [false, true] {
         if is_restarted {
-            primary.crash_and_restart();
+            group.servers[0].crash_and_restart();
         }
-        let mut client = primary.connect();
-        for check in ["BF.EXISTS none z", "CF.MEXISTS none y z", "CF.COUNT none z"] {
-            assert_eq!(client.run(check).is_error(), is_restarted, "{check}");
+        group.wait_for(0, "superseded", "1");
+        group.assert_unsure(0, "z");
+        for command in ["BF.ADD f a", "CF.ADD c a", "DEL f", "CF.MEXISTS none y", "CF.COUNT none z"]
+        {
+            group.run(0, command).assert_error("send REPLICAOF NO ONE here");
         }
-        for command in ["BF.ADD f b", "BF.ADD f a", "CF.ADD c a", "RENAME f g"] {
-            client.run(command).assert_error("min-replicas-to-write 0");
-        }
-        client
-            .call(&["EVAL", "return redis.call('BF.ADD', 'f', 'b')", "0"])
-            .assert_error("NOREPLICAS");
-        assert_eq!([client.run("SET k v"), client.run("BF.EXISTS f a")], ["+OK", "1"]);
+        let script = ["EVAL", "return redis.call('BF.ADD', 'f', 'b')", "0"];
+        group.servers[0].connect().call(&script).assert_error("NOREPLICAS");
+        assert_eq!([group.run(0, "BF.EXISTS f a"), group.run(0, "GET k")], ["1", "nil"]);
+        assert!(group.servers[0].log().contains("writes are refused"));
     }
-    let mut client = primary.connect();
-    for (way_out, back) in [
-        ("min-replicas-to-write 0", "min-replicas-to-write auto"),
-        ("replica-ack no", "replica-ack yes"),
-    ] {
-        client.run(&format!("CONFIG SET {way_out}")).assert_ok();
-        assert!(!client.run("BF.ADD f b").is_error());
-        client.run(&format!("CONFIG SET {back}")).assert_ok();
-        client.run("BF.ADD f b").assert_error("NOREPLICAS");
-    }
-    replica.run();
-    in_sync(&replica).run("REPLICAOF NO ONE").assert_ok();
-    wait_until("the goodbye lifts the refusal", || client.run("BF.ADD f c") == "1");
-    assert_eq!(replica.connect().run("BF.MADD f a c"), "[0, 1]");
+    group.servers[1].run();
+    group.wait_until_led_by(0);
+    group.assert_holds(0, &["a"]);
+
+    group.servers[1].kill();
+    group.wait_for(0, "superseded", "1");
+    group.run(0, "REPLICAOF NO ONE").assert_ok();
+    wait_until("it takes writes", || !group.run(0, "BF.ADD f b").is_error());
+    assert_eq!([group.run(0, "BF.GUARD f z"), group.run(0, "BF.EXISTS f z")], ["1", "0"]);
+    assert!(group.servers[0].log().contains("ADDS MAY BE MISSING"));
 }
 
 #[test]
-fn a_promotion_as_sentinel_makes_it_leaves_the_old_primary_fenced_and_loses_no_add() {
-    let mut primary = with_guard(&["--replica-ack-timeout", "500"]);
-    let (promoted, sibling) = (replica_of(primary.port, &[]), replica_of(primary.port, &[]));
-    in_sync(&sibling);
-    let (mut writer, mut admin, has_written) =
-        (primary.connect(), in_sync(&promoted), AtomicBool::new(false));
-    let acknowledged: Vec<_> = std::thread::scope(|scope| {
-        let writing = scope.spawn(|| {
-            let numbers = (0..100_000).map(|number| format!("user:{number}"));
-            numbers
-                .take_while(|user| !writer.run(&format!("BF.ADD f {user}")).is_error())
-                .inspect(|_| has_written.store(true, SeqCst))
-                .collect()
-        });
-        wait_until("the writer is at work", || has_written.load(SeqCst));
-        promote_as_sentinel_does(&mut admin);
-        writing.join().unwrap()
-    });
-    assert_eq!(admin.count("BF.MEXISTS f", &acknowledged), acknowledged.len());
-    wait_until("the other replica has lost its lease", || {
-        sibling.connect().info_number("replica_in_sync") == 0
-    });
-    admin.run("BF.ADD f new");
-    primary.connect().run("BF.ADD f late").assert_error("NOREPLICAS");
-    assert_eq!(
-        [
-            primary.connect().run("BF.GUARD f new"),
-            sibling.connect().run("BF.GUARD f new"),
-            admin.run("BF.GUARD f late")
-        ],
-        ["1", "1", "0"]
-    );
-    primary.crash_and_restart();
-    assert_eq!(primary.connect().info_number("superseded"), 1);
-    primary.connect().run(&format!("REPLICAOF 127.0.0.1 {}", promoted.port)).assert_ok();
-    assert_equal(&promoted, &primary);
-}
-
-#[test]
-fn a_promoted_replica_waits_out_the_leases_of_a_stalled_primary_which_then_steps_down() {
-    let primary = with_guard(&["--replica-ack-timeout", "1000", "--min-replicas-to-write", "0"]);
-    let (promoted, sibling) = (replica_of(primary.port, &[]), replica_of(primary.port, &[]));
-    let (mut admin, mut reader) = (in_sync(&promoted), in_sync(&sibling));
-    primary.signal(Signal::STOP);
-    promote_as_sentinel_does(&mut admin);
-    assert_eq!([admin.run("BF.ADD f new"), reader.run("BF.GUARD f new")], ["1", "1"]);
-    primary.signal(Signal::CONT);
-    let mut client = primary.connect();
-    wait_until("it has heard", || client.info_number("superseded") == 1);
-    for command in ["BF.ADD f late", "BF.EXISTS f new", "BF.MEXISTS f a new"] {
-        client.run(command).assert_error("NOREPLICAS");
-    }
-    assert_eq!([client.run("BF.GUARD f new"), client.run("BF.EXISTS f a")], ["1", "1"]);
-}
-
-#[test]
-fn a_primary_that_wakes_up_replaced_turns_nobody_away_and_acknowledges_no_add() {
-    let primary = with_guard(&["--replica-ack-timeout", "1000"]);
-    let (promoted, sibling) = (replica_of(primary.port, &[]), replica_of(primary.port, &[]));
-    let (mut admin, _) = (in_sync(&promoted), in_sync(&sibling));
-    let mut clients: Vec<_> = (0..8).map(|_| primary.connect()).collect();
-    clients.iter_mut().for_each(|client| assert_eq!(client.run("BF.GUARD f new"), "0"));
-    primary.signal(Signal::STOP);
-    // These keep the clients' sockets ahead of the replicas' when the primary wakes up.
-    clients.iter_mut().for_each(|client| client.write(b"PING\r\n").unwrap());
-    promote_as_sentinel_does(&mut admin);
-    assert_eq!(admin.run("BF.ADD f new"), "1");
-    for client in &mut clients {
-        client.write(b"BF.GUARD f new\r\nBF.ADD f late\r\n").unwrap();
-    }
-    primary.signal(Signal::CONT);
-    for client in &mut clients {
-        assert_eq!([client.receive().unwrap(), client.receive().unwrap()], ["+PONG", "1"]);
-        client.receive().unwrap().assert_error("NOREPLICAS");
+fn a_setting_lets_a_primary_go_on_alone_or_demands_more_replicas() {
+    for way_out in ["min-replicas-to-write 0", "replica-ack no"] {
+        let mut group = Group::start(2, SHORT_LEASE);
+        group.run(0, "CONFIG SET min-replicas-to-write 2").assert_ok();
+        group.wait_for(0, "writes_refused", "too-few-replicas");
+        group.run(0, "SET k v").assert_error("min-replicas-to-write");
+        group.servers[1].kill();
+        group.wait_for(0, "superseded", "1");
+        group.run(0, &format!("CONFIG SET {way_out}")).assert_ok();
+        wait_until("it takes writes", || !group.run(0, "BF.ADD f b").is_error());
+        group.assert_holds(0, &["a", "b"]);
     }
 }
 
 #[test]
-fn a_primary_does_not_trust_a_replica_on_the_strength_of_an_old_ask() {
-    let primary = with_guard(&["--replica-ack-timeout", "2000"]);
-    let cable = Cable::to(primary.port);
-    let promoted = replica_of(cable.port, &[]);
-    let (mut admin, mut client) = (in_sync(&promoted), primary.connect());
-    primary.signal(Signal::STOP);
-    wait_until("its asks have lain unread for a while", || {
-        admin.info_number("master_last_io_seconds_ago") >= 1
-    });
-    cable.cut(0);
-    primary.signal(Signal::CONT);
-    promote_as_sentinel_does(&mut admin);
-    assert_eq!([admin.run("BF.ADD f new"), client.run("BF.GUARD f new")], ["1", "1"]);
-}
-
-#[test]
-fn a_promoted_replica_still_waits_after_a_restart_until_it_is_demoted() {
-    let primary = with_guard(&["--replica-ack-timeout", "60000"]);
-    let mut promoted = replica_of(primary.port, &[]);
-    promote_as_sentinel_does(&mut in_sync(&promoted));
-    promoted.args.clear();
-    promoted.crash_and_restart();
-    let (mut writer, mut reader) = (promoted.connect(), promoted.connect());
-    writer.write(b"BF.ADD f new\r\n").unwrap();
-    wait_until("the add has been made", || reader.run("BF.EXISTS f new") == "1");
-    reader.run(&format!("REPLICAOF 127.0.0.1 {}", free_port())).assert_ok();
-    writer.receive().unwrap().assert_error("not confirmed");
+fn a_replica_that_cannot_be_promoted_is_dropped_by_its_lease_alone() {
+    let mut group = Group::start(2, &[SHORT_LEASE, &["--replica-priority", "0"]].concat());
+    group.servers[1].signal(Signal::STOP);
+    assert_eq!(group.run(0, "BF.ADD f new"), "1");
+    group.servers[0].kill();
+    group.servers[1].signal(Signal::CONT);
+    assert_eq!(group.run(1, "BF.GUARD f new"), "1");
 }
 
 #[test]
 fn a_restarted_primary_waits_out_the_leases_that_it_granted_whatever_its_settings_say_now() {
-    let mut primary = with_guard(&["--replica-ack-timeout", "100", "--min-replicas-to-write", "0"]);
-    primary.connect().run("CONFIG SET replica-ack-timeout 1500").assert_ok();
-    let replica = replica_of(primary.port, &[]);
-    in_sync(&replica);
-    let killed_at = Instant::now();
-    primary.crash_and_restart();
-    assert_eq!(primary.connect().run("BF.ADD f b"), "1");
-    assert!(killed_at.elapsed() >= Duration::from_millis(1500));
+    let mut group = Group::start(2, &[ENDLESS_LEASE, &["--replica-priority", "0"]].concat());
+    group.cut_off(&[1]);
+    group.servers[0].args.extend(["--replica-ack-timeout".into(), "100".into()]);
+    group.servers[0].crash_and_restart();
+    let mut writer = group.servers[0].connect();
+    writer.write(b"BF.ADD f new\r\n").unwrap();
+    wait_until("the add has been made", || group.run(0, "BF.EXISTS f new") == "1");
+    assert_eq!(group.run(1, "BF.GUARD f new"), "0");
+    group.run(0, &format!("REPLICAOF 127.0.0.1 {}", group.ports[1])).assert_ok();
+    writer.receive().unwrap().assert_error("not confirmed");
 }
 
 #[test]
-fn a_replicas_data_stays_known_as_such_after_it_has_lost_its_place() {
-    let mut primary = with_guard(&[]);
-    let mut stray = replica_of(primary.port, &["--appendonly", "no"]);
-    in_sync(&stray);
-    primary.kill();
-    for restart in [Server::crash_and_restart, Server::restart] {
-        restart(&mut stray);
-        assert_eq!(stray.connect().info_number("slave_priority"), 0);
+fn a_primary_that_restarts_with_an_empty_directory_gets_its_data_back() {
+    for size in [2, 3] {
+        let mut group = Group::start(size, SHORT_LEASE);
+        group.servers[0].kill();
+        replace_files(&group.servers[0], &Default::default());
+        group.servers[0].run();
+        group.assert_holds(0, &["a"]);
+        group.wait_until_led_by(0);
+        assert_eq!(group.run(0, "BF.ADD f b"), "1");
+        (1..size).for_each(|index| group.assert_holds(index, &["a", "b"]));
     }
-    stray.args.clear();
-    stray.restart();
-    stray.connect().run("BF.ADD f b").assert_error("NOREPLICAS");
+}
+
+#[test]
+fn replicas_keep_their_data_from_a_wiped_primary_that_has_taken_writes() {
+    let mut group = Group::start(3, SHORT_LEASE);
+    group.cut_off(&[0]);
+    group.servers[0].kill();
+    replace_files(&group.servers[0], &Default::default());
+    group.servers[0].run();
+    group.run(0, "SET own v").assert_ok();
+    group.cut_off(&[]);
+    group.wait_for(1, "absent_refused", "keeps-data");
+    group.wait_for(0, "superseded", "1");
+    group.assert_unsure(0, "a");
+    group.run(0, "PING").assert_error("as after a wipe");
+    wait_until("it says why", || group.servers[1].log().contains("keeps them"));
+
+    group.order(1, None);
+    group.assert_holds(1, &["a"]);
+    // Each side has acknowledged writes, so only an operator can say which are to go.
+    group.order(0, Some(1));
+    group.wait_for(0, "absent_refused", "keeps-data");
+    assert_eq!(group.run(0, "GET own"), "\"v\"");
+    group.run(0, &format!("REPLICAOF 127.0.0.1 {}", group.ports[1]));
+    group.wait_until_led_by(1);
+    group.assert_holds(0, &["a"]);
+}
+
+#[test]
+fn a_primary_whose_volume_was_rolled_back_takes_what_its_replicas_have() {
+    // Files that are overwritten where they lie look like a restored volume; new ones, like a copy.
+    for is_copy in [false, true] {
+        let mut group = Group::start(2, SHORT_LEASE);
+        group.servers[0].kill();
+        let old = crate::files(&group.servers[0].dir());
+        fs::hard_link(
+            group.servers[0].dir().join("bloomgate.state"),
+            group.servers[0].scratch("state"),
+        )
+        .unwrap();
+        group.servers[0].run();
+        wait_until("it adds again", || !group.run(0, "BF.ADD f later").is_error());
+        group.servers[0].kill();
+        replace_files(&group.servers[0], &old);
+        if !is_copy {
+            fs::rename(
+                group.servers[0].scratch("state"),
+                group.servers[0].dir().join("bloomgate.state"),
+            )
+            .unwrap();
+        }
+        group.cut_off(&[0]);
+        group.servers[0].run();
+        assert_eq!(group.servers[0].log().contains("is a copy"), is_copy);
+        group.assert_unsure(0, "later");
+        group.cut_off(&[]);
+        group.assert_holds(0, &["a", "later"]);
+    }
+}
+
+#[test]
+fn a_volume_from_before_the_group_began_is_noticed_by_a_replica() {
+    let mut primary = Server::start(&[]);
+    primary.connect().run("BF.ADD f a");
+    primary.connect().run("BF.READY f").assert_ok();
+    primary.stop();
+    let old = crate::files(&primary.dir());
+    fs::hard_link(primary.dir().join("bloomgate.state"), primary.scratch("state")).unwrap();
+    primary.run();
+    let replica = crate::replicas::replica_of(primary.port, &[]);
+    crate::replicas::in_sync(&replica);
+    assert_eq!(primary.connect().run("BF.ADD f later"), "1");
+    primary.kill();
+    replace_files(&primary, &old);
+    fs::rename(primary.scratch("state"), primary.dir().join("bloomgate.state")).unwrap();
+    primary.run();
+    let mut client = primary.connect();
+    wait_until("it has been told", || client.info()["writes_refused"] == "disowned");
+    assert_eq!(client.run("BF.GUARD f later"), "1");
+    replica.connect().run("REPLICAOF NO ONE").assert_ok();
+    wait_until("the replica serves", || replica.connect().run("BF.GUARD f stranger") == "0");
+    assert_eq!(replica.connect().run("BF.EXISTS f later"), "1");
 }
 
 #[test]
 fn a_sibling_goes_on_from_a_promoted_replica_without_a_full_sync() {
-    let mut primary = Server::start(&[]);
-    primary.connect().run("BF.ADD f a");
-    let (promoted, sibling) = (replica_of(primary.port, &[]), replica_of(primary.port, &[]));
-    let (mut new_primary, mut follower) = (in_sync(&promoted), in_sync(&sibling));
-    primary.connect().run("BF.ADD f b");
-    primary.kill();
-    wait_until("it knows that its primary is gone", || follower.run("BF.EXISTS f b").is_error());
-    new_primary.run("REPLICAOF NO ONE").assert_ok();
-    new_primary.run("BF.ADD f c");
-    follower.run(&format!("REPLICAOF 127.0.0.1 {}", promoted.port)).assert_ok();
-    assert_equal(&promoted, &sibling);
-    assert_eq!(
-        (new_primary.info_number("sync_partial_ok"), new_primary.info_number("sync_full")),
-        (1, 0)
-    );
+    let mut group = Group::start(3, SHORT_LEASE);
+    group.servers[0].kill();
+    group.run(1, "REPLICAOF NO ONE").assert_ok();
+    group.wait_until_it_follows(2, 1);
+    group.assert_holds(2, &["a"]);
+    assert_eq!([group.info(1, "sync_partial_ok"), group.info(1, "sync_full")], ["1", "0"]);
 }
 
 #[test]
 fn a_replica_attached_during_a_rebuild_can_be_promoted_and_finish_it() {
-    let (mut primary, users) = (Server::start(&[]), items("user", 0..3000));
+    let mut primary = Server::start(SHORT_LEASE);
+    let users = items("user", 0..3000);
     let mut client = primary.connect();
     let token = client.run("BF.REBUILD f BEGIN CAPACITY 500").int();
     client.run_with(&format!("BF.REBUILD f ADD {token}"), &users[..1000]);
-    let replica = replica_of(primary.port, &[]);
-    let mut promoted = in_sync(&replica);
+    let replica = crate::replicas::replica_of(primary.port, &[]);
+    let mut promoted = crate::replicas::in_sync(&replica);
     client.count("BF.MADD f", &users[1000..2000]);
     primary.kill();
     promoted.run("REPLICAOF NO ONE").assert_ok();
     promoted.run_with(&format!("BF.REBUILD f ADD {token}"), &users[2000..]);
     promoted.run(&format!("BF.REBUILD f COMMIT {token}")).assert_ok();
     assert_eq!(promoted.count("BF.MEXISTS f", &users), 3000);
-    assert!(
-        promoted
-            .for_each("BF.GUARD f", &items("stranger", 0..100))
-            .iter()
-            .filter(|reply| **reply == "0")
-            .count()
-            > 90
-    );
+    assert!(promoted.count("BF.MGUARD f", &items("stranger", 0..100)) < 10);
 }
 
 #[test]
-fn a_replicas_data_started_as_a_primary_is_not_trusted() {
-    let primary = with_guard(&[]);
-    let mut stray = replica_of(primary.port, &[]);
-    assert_eq!(in_sync(&stray).run("BF.GUARD f b"), "0");
-    stray.args.clear();
-    stray.restart();
-    let mut client = stray.connect();
-    assert_eq!([client.run("BF.EXISTS f a"), client.run("BF.GUARD f b")], ["1", "1"]);
-    client.run("BF.ADD f b").assert_error("NOREPLICAS");
-    client.run("REPLICAOF NO ONE").assert_ok();
-    assert_eq!(client.run("BF.ADD f b"), "1");
+fn an_operators_promotion_without_proof_ends_readiness_for_good() {
+    let mut group = Group::start(3, SHORT_LEASE);
+    group.cut_off(&[2]);
+    assert_eq!(group.run(0, "BF.ADD f missed"), "1");
+    group.run(2, "REPLICAOF NO ONE").assert_ok();
+    wait_until("it takes writes", || !group.run(2, "BF.ADD f b").is_error());
+    assert!(group.servers[2].log().contains("promoted without proof"));
+    group.servers[2].args.clear();
+    group.servers[2].crash_and_restart();
+    assert_eq!([group.run(2, "BF.GUARD f missed"), group.run(2, "BF.EXISTS f b")], ["1", "1"]);
 }
 
 #[test]
-fn a_replica_that_was_not_in_sync_stops_guarding_when_it_is_promoted() {
-    let primary = with_guard(&[]);
-    let replica = replica_of(primary.port, &["--replica-ack", "no"]);
-    let mut client = replica.connect();
-    wait_until("it has the filter", || client.run("BF.GUARD f b") == "0");
-    client.run("REPLICAOF NO ONE").assert_ok();
-    assert!(
-        client.run("BF.GUARD f b") == "1"
-            && replica.log().contains("not in sync when it was promoted")
-    );
+fn a_promotion_that_the_disk_cannot_record_takes_no_write() {
+    let mut group = Group::start(2, SHORT_LEASE);
+    group.servers[0].kill();
+    group.servers[1].limit_file_size(Some(10));
+    group.run(1, "REPLICAOF NO ONE").assert_error("MISCONF");
+    group.assert_unsure(1, "z");
+    group.servers[1].limit_file_size(None);
+    wait_until("it takes writes", || !group.run(1, "BF.ADD f b").is_error());
 }
 
 #[test]
-fn a_promotion_out_of_sync_is_not_forgotten_even_if_the_log_cannot_take_it() {
-    let primary = with_guard(&[]);
-    let mut replica = replica_of(primary.port, &["--replica-ack", "no"]);
-    let mut client = replica.connect();
-    wait_until("it has the filter", || client.run("BF.GUARD f b") == "0");
-    primary.connect().call(&["SET", "k", &"v".repeat(5000)]).assert_ok();
-    assert_eq!(primary.connect().run("BF.ADD f c"), "1");
-    wait_until("its log is longer than its state file", || client.run("BF.EXISTS f c") == "1");
-    replica.limit_file_size(Some(2000));
-    client.run("REPLICAOF NO ONE").assert_ok();
-    replica.args.clear();
-    replica.crash_and_restart();
-    assert_eq!(replica.connect().run("BF.GUARD f b"), "1");
-}
+fn a_server_without_its_groups_data_is_not_offered_for_promotion() {
+    let mut group = Group::start(2, &["--appendonly", "no"]);
+    assert_eq!(group.info(1, "slave_priority"), "100");
+    group.servers[0].kill();
+    for restart in [Server::crash_and_restart, Server::restart] {
+        restart(&mut group.servers[1]);
+        assert_eq!(group.info(1, "slave_priority"), "0");
+    }
+    let flags = group.servers[1].args.len();
+    group.servers[1].args.truncate(flags - 3);
+    group.servers[1].restart();
+    group.assert_unsure(1, "a");
 
-#[test]
-fn only_the_goodbye_of_the_last_replica_in_sync_lifts_the_fence() {
-    let primary = with_guard(&["--replica-ack-timeout", "500"]);
-    let mut client = primary.connect();
-    let (leaving, mut stalled) = (replica_of(primary.port, &[]), replica_of(primary.port, &[]));
-    let (mut admin, _) = (in_sync(&leaving), in_sync(&stalled));
-    stalled.signal(Signal::STOP);
-    wait_until("one is out of sync", || client.info_number("replicas_in_sync") == 1);
-    admin.run("REPLICAOF NO ONE").assert_ok();
-    wait_until("the other has left", || client.info_number("connected_slaves") == 1);
-    client.run("BF.ADD f b").assert_error("NOREPLICAS");
-
-    stalled.kill();
-    let visitor = replica_of(primary.port, &["--replica-ack", "no"]);
-    wait_until("it has the filter", || visitor.connect().run("BF.EXISTS f a") == "1");
-    visitor.connect().run("REPLICAOF NO ONE").assert_ok();
-    wait_until("it has left", || client.info_number("connected_slaves") == 0);
-    client.run("BF.ADD f b").assert_error("NOREPLICAS");
-}
-
-#[test]
-fn a_server_with_data_of_its_own_is_not_offered_for_promotion() {
-    let server = with_guard(&[]);
-    let mut client = server.connect();
-    client.run(&format!("REPLICAOF 127.0.0.1 {}", free_port())).assert_ok();
-    assert_eq!(client.info_number("slave_priority"), 0);
+    let loner = Server::start(&[]);
+    loner.connect().run("BF.ADD f a");
+    loner.connect().run(&format!("REPLICAOF 127.0.0.1 {}", group.ports[0])).assert_ok();
+    assert_eq!(loner.connect().info_number("slave_priority"), 0);
 }

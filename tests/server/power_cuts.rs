@@ -7,6 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use bloomgate::internals::commands::TABLE;
 use bloomgate::internals::config::{Fsync, Settings};
@@ -100,7 +101,7 @@ impl Booted {
             }),
         };
         let node = Arc::new(Node::open(settings, None, machine).unwrap());
-        node.load().unwrap();
+        node.load(Duration::ZERO).unwrap();
         Self {
             session: Session::new(&TABLE, node, Arc::default()),
             disk,
@@ -122,7 +123,7 @@ impl Booted {
         let node = Arc::clone(&self.session.node);
         engine::execute(&node, &mut self.session, &mut requests, &mut reply, &mut scratch);
         if awaits_release && !scratch.held.is_empty() {
-            self.runtime.block_on(engine::release(&self.session, &mut reply, &mut scratch.held));
+            self.runtime.block_on(engine::release(&self.session, &mut reply, &mut scratch));
         }
         let _ = node.storage.log.write_all();
         Reply::read(&mut &reply.buffer[..]).unwrap()

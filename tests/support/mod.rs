@@ -2,12 +2,14 @@
 #![allow(dead_code, unused_imports)]
 
 mod certificates;
+mod network;
 mod server;
 mod wire;
 
 use std::time::{Duration, Instant};
 
 pub use certificates::Certificates;
+pub use network::Network;
 pub use server::{Server, binary, free_port};
 pub use wire::{Connection, Reply, encode};
 

@@ -44,7 +44,6 @@ impl Storage {
     }
 
     fn replace_data(&self, file: &File, settings: &Settings) -> Result<Contents> {
-        self.update_state(|state| state.replication.id = None)?;
         self.log.end_segment();
         self.empty_keyspace();
         let contents = rdb::read_file(file, Some(&self.keyspace))

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use super::directory::{Directory, segment_name};
 use super::log::Log;
 use super::log::segment::LogFile;
-use super::state::{Durability, ReplicationState, State, Trust, boot_id};
+use super::state::{Durability, Membership, ReplicationV1, State, Trust, boot_id};
 use crate::config::{Fsync, Settings};
 use crate::keyspace::Keyspace;
 use crate::resp::quote;
@@ -68,27 +68,8 @@ impl Storage {
         })
     }
 
-    /// Records a change of role after which adds may be missing, and ends all readiness.
-    pub fn update_replication_in_doubt(
-        &self,
-        doubt: &str,
-        change: impl FnOnce(&mut ReplicationState),
-    ) -> io::Result<()> {
-        let _files = self.files.lock();
-        // Until the end of readiness is on disk, the next start must doubt too.
-        self.update_state(|state| {
-            change(&mut state.replication);
-            state.trust = Trust::Withheld;
-        })?;
-        self.distrust_filters(doubt);
-        if self.log.write_all().and_then(|()| self.log.sync()).is_ok() {
-            let _ = self.update_state(|state| state.trust = Trust::Given);
-        }
-        Ok(())
-    }
-
     /// Ends all readiness, and says why.
-    fn distrust_filters(&self, doubt: &str) {
+    pub fn distrust_filters(&self, doubt: &str) {
         let names = self.keyspace.distrust_filters();
         if !names.is_empty() {
             let some = names.iter().take(10).map(|name| quote(name)).collect::<Vec<_>>().join(", ");
@@ -117,7 +98,6 @@ impl Storage {
     /// Starts the thread that syncs the log and retries what failed. It runs for as long as anyone
     /// else holds the storage.
     pub fn start_log_thread(self: &Arc<Self>) -> io::Result<()> {
-        self.startup.is_serving.store(true, Relaxed);
         let storage = Arc::clone(self);
         let run = move || {
             while Arc::strong_count(&storage) > 1 {
@@ -144,25 +124,24 @@ impl Storage {
 
     fn update_state(&self, change: impl FnOnce(&mut State)) -> io::Result<()> {
         let mut state = self.state.lock();
-        let writes = !self.startup_will_write_state();
-        if writes {
-            self.repair(&mut state)?;
-        }
+        self.repair(&mut state)?;
         let mut changed = state.clone();
         change(&mut changed);
-        if writes {
-            changed.write(&self.directory)?;
-        }
+        changed.write(&self.directory)?;
         *state = changed;
         Ok(())
     }
 
-    pub fn replication(&self) -> ReplicationState {
-        self.state.lock().replication.clone()
+    pub fn membership(&self) -> (Membership, Option<ReplicationV1>) {
+        let state = self.state.lock();
+        (state.membership.clone(), state.replication.clone())
     }
 
-    pub fn update_replication(&self, change: impl FnOnce(&mut ReplicationState)) -> io::Result<()> {
-        self.update_state(|state| change(&mut state.replication))
+    pub fn set_membership(&self, membership: Membership) -> io::Result<()> {
+        self.update_state(|state| {
+            state.membership = membership;
+            state.replication = None;
+        })
     }
 
     /// Brings the log in line with `appendonly` and `appendfsync`. Switching it on takes a snapshot.

@@ -133,7 +133,10 @@ impl Storage {
             // The file may show later adds. If it outlived their records, a client that sent one
             // again would be told "already there", and no replica would ever get it.
             self.keyspace.wait_for_running_writes();
-            self.log.write_all().map_err(|_| self.log.error())
+            self.log.write_all().map_err(|_| self.log.error())?;
+            // A failure is noted, and this very snapshot makes up for it.
+            let _ = self.log.sync();
+            Ok(())
         })?;
         let current = self.log.segment().map(|(number, _)| number);
         if self.state.lock().newest_segment != current {

@@ -5,7 +5,7 @@
 
 use std::fs::File;
 use std::io;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
@@ -25,7 +25,6 @@ pub struct Startup {
     repair: Mutex<Option<Repair>>,
     /// What the log is to be started with.
     settings: Mutex<Option<Settings>>,
-    pub is_serving: AtomicBool,
 }
 
 struct Repair {
@@ -52,10 +51,9 @@ impl Storage {
         let is_new = recovered.origin.position == 0 && self.keyspace.totals.get(Counter::Keys) == 0;
         let imported = is_new && import::import(settings, &self.keyspace)?;
         let mut state = recovered.state.clone().unwrap_or_default();
-        let mut doubt = recovered.doubt.or(imported.then_some("the data was imported"));
-        if state.replication.follows && settings.replica_of.is_none() {
-            doubt = doubt.or(Some("the data is a replica's, and replicaof is not set"));
-        }
+        let doubt = recovered.doubt.or(imported.then_some("the data was imported"));
+        state.membership.may_lack_writes |= doubt.is_some();
+        state.membership.is_copy |= state.trust == Trust::Copied;
         let kept_seed = recovered.origin.seed.or(recovered.state.as_ref().map(|state| state.seed));
         state.seed = settings.filter_seed.or(kept_seed).unwrap_or_else(random_u64);
         state.lineage = if is_new && recovered.segments == 0 && recovered.snapshot.is_none() {
@@ -74,8 +72,8 @@ impl Storage {
         *self.startup.repair.lock() = Some(Repair { cut: recovered.cut, interim });
         self.log.restart_at(recovered.origin.position);
         // After a power cut a replica may have more of the stream than we do.
-        if doubt.is_some() || !recovered.nothing_lost {
-            state.replication.id = None;
+        if let Some(version_1) = state.replication.as_mut().filter(|_| !recovered.nothing_lost) {
+            version_1.id = None;
         }
         if let Some(doubt) = doubt {
             self.distrust_filters(doubt);
@@ -137,12 +135,6 @@ impl Storage {
             // Clients are told the cause already.
             let _ = self.finish_start();
         }
-    }
-
-    /// On a full disk, the rest of start-up may change the state in memory alone. Nothing can rest
-    /// on such a change yet, and it is written before the first write is taken.
-    pub(super) fn startup_will_write_state(&self) -> bool {
-        self.log.is_held() && !self.startup.is_serving.load(Relaxed)
     }
 
     /// Must succeed once before this run's `state` is written, which vouches for the files.

@@ -13,6 +13,7 @@ use prometheus_client::registry::Registry;
 use super::status::Status;
 use super::survey::{FilterReport, Survey};
 use crate::commands::TABLE;
+use crate::failover::Machine;
 use crate::keyspace::{self, DATABASES};
 use crate::node::{CommandStat, Node, Stat, process};
 
@@ -52,6 +53,7 @@ pub fn render(node: &Node, survey: &Survey) -> Result<String, fmt::Error> {
 }
 
 fn server_wide(node: &Node, status: &Status) -> impl Iterator<Item = Family> {
+    let count = |of: fn(&Machine) -> usize| node.group.look(of).unwrap_or(0);
     let stat = |stat| node.stats.get(stat) as f64;
     let total = |counter| node.keyspace.totals.get(counter) as f64;
     let (user_time, system_time) = process::cpu_time();
@@ -86,10 +88,10 @@ fn server_wide(node: &Node, status: &Status) -> impl Iterator<Item = Family> {
         (Gauge, "snapshot_failing", "1 if the latest snapshot failed.", status.snapshot_failing.into()),
         (Gauge, "replica", "1 on a replica, 0 on a primary.", status.replica.into()),
         (Gauge, "replica_out_of_sync", "1 on a replica that has lost its primary or may lack an add.", status.out_of_sync.into()),
-        (Gauge, "superseded", "1 on a primary that refuses filter writes since a replica was promoted.", node.is_superseded().into()),
-        (Gauge, "replicas_connected", "Replicas that follow this server.", node.replicas.connected().len() as f64),
-        (Gauge, "replicas_in_sync", "Replicas that confirm each filter write.", node.replicas.in_sync() as f64),
-        (Gauge, "replicas_required", "Replicas that must be in sync for a filter write.", node.replicas_required(&node.settings()) as f64),
+        (Gauge, "superseded", "1 on a primary that refuses writes since another may have taken its place.", node.verdict().may_be_superseded().into()),
+        (Gauge, "replicas_connected", "Replicas that follow this server.", node.replicas().len() as f64),
+        (Gauge, "replicas_in_sync", "Replicas that confirm each write.", count(Machine::replicas_in_sync) as f64),
+        (Gauge, "replicas_required", "Replicas that must answer for writes to go on.", count(Machine::replicas_required) as f64),
     ];
     rows.into_iter().map(|(kind, name, help, value)| Family {
         kind,

@@ -33,16 +33,17 @@ pub struct Status<'a> {
 
 impl<'a> Status<'a> {
     pub fn of(node: &Node, survey: &'a Survey) -> Self {
-        let replica = node.role.is_replica();
+        let replica = node.verdict().is_replica;
         let max_memory = node.settings().max_memory.bytes();
-        let is_linked = node.role.link.lock().state == LinkState::Up;
+        let is_linked = node.upstream.lock().state == LinkState::Up;
         let snapshot_failing = node.storage.status.lock().failure.is_some();
         Self {
             version: env!("CARGO_PKG_VERSION"),
             uptime_seconds: node.started.elapsed().as_secs_f64(),
             loading: node.phase() == Phase::Loading,
             replica,
-            out_of_sync: replica && !is_linked || node.is_out_of_sync(&node.settings()),
+            out_of_sync: replica
+                && (!is_linked || node.verdict().may_say_absent(crate::node::now()).is_err()),
             log_failing: node.storage.log.is_failing(),
             snapshot_failing,
             clients: node.clients.count(),

@@ -12,7 +12,8 @@ use serde::Serialize;
 use tokio::sync::Mutex;
 
 use super::label;
-use crate::keyspace::{Access, Authority, Key, Keyspace, StoredFilter, off_worker};
+use crate::engine::Gate;
+use crate::keyspace::{Access, Key, Keyspace, StoredFilter, off_worker};
 use crate::node::{Node, Phase};
 
 const MOST_FILTERS: usize = 500;
@@ -70,8 +71,9 @@ pub async fn recent(node: &Node) -> Arc<Survey> {
 
 fn take(node: &Node) -> Survey {
     let (chosen, left_out) = choose(&node.keyspace);
-    let authority = if node.role.is_replica() { Authority::Replica } else { Authority::Primary };
-    let may_guard = !node.may_be_behind(&node.settings());
+    let gate = Gate::of(node, &node.settings());
+    let authority = gate.authority();
+    let may_guard = !gate.may_be_behind;
     let mut no_changes = Vec::new();
     let report = |(_, db, name): &Candidate| {
         let key = Key::new(*db, name);

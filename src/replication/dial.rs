@@ -1,0 +1,89 @@
+//! Connecting to another server, and the handshake.
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use rustls::ClientConfig;
+
+use super::in_time;
+use crate::commands::LINK_VERSION;
+use crate::config::{Address, Settings};
+use crate::node::Node;
+use crate::resp::client::{Client, Frame};
+
+pub const CONNECT_SECONDS: u32 = 3;
+
+#[derive(Clone)]
+pub struct Dialer {
+    pub node: Arc<Node>,
+    pub tls: Option<Arc<ClientConfig>>,
+}
+
+pub enum Peer {
+    /// The connection now carries the machine's messages. The address is ours, as it sees us.
+    Bloomgate(Address),
+    Redis,
+}
+
+async fn call(connection: &mut Client, settings: &Settings, args: &[&str]) -> Result<Frame> {
+    Ok(in_time(settings.replication_timeout, connection.call(args)).await?)
+}
+
+fn own_port(settings: &Settings) -> u16 {
+    match settings.announce_port {
+        0 if settings.tls_replication && settings.tls_port != 0 => settings.tls_port,
+        0 => settings.port,
+        announced => announced,
+    }
+}
+
+impl Dialer {
+    async fn connect(&self, to: &Address) -> Result<Client> {
+        let connecting = Client::connect(&to.host, to.port, self.tls.clone());
+        let mut connection = in_time(CONNECT_SECONDS, connecting).await?;
+        let settings = self.node.settings();
+        if let Some(password) = &settings.primary_password {
+            let user = settings.primary_user.as_deref();
+            let auth: Vec<_> =
+                ["AUTH"].into_iter().chain(user).chain([password.as_str()]).collect();
+            // The reply is left out, since a server that does not know AUTH would quote the password.
+            if let Frame::Error(_) = call(&mut connection, &settings, &auth).await? {
+                bail!("it does not accept masterauth");
+            }
+        }
+        let port_text = own_port(&settings).to_string();
+        let mut description = vec!["REPLCONF", "listening-port", &port_text, "capa", "psync2"];
+        description.extend(settings.announce_ip.iter().flat_map(|ip| ["ip-address", ip]));
+        if let Frame::Error(text) = call(&mut connection, &settings, &description).await? {
+            bail!("it says: {text}");
+        }
+        Ok(connection)
+    }
+
+    pub async fn for_control(&self, to: &Address) -> Result<(Client, Peer)> {
+        let mut connection = self.connect(to).await?;
+        let settings = self.node.settings();
+        let port = own_port(&settings);
+        let request = ["REPLCONF", "bloomgate", LINK_VERSION, "link", "control"];
+        let peer = match call(&mut connection, &settings, &request).await? {
+            Frame::BulkString(host) => {
+                Peer::Bloomgate(Address { host: String::from_utf8_lossy(&host).into(), port })
+            }
+            Frame::Error(text) if text.starts_with("ERR Unrecognized REPLCONF option") => {
+                Peer::Redis
+            }
+            Frame::Error(text) => bail!("it says: {text}"),
+            _ => bail!("it is neither a Bloomgate nor a Redis"),
+        };
+        Ok((connection, peer))
+    }
+
+    pub async fn for_changes(&self, to: &Address) -> Result<Client> {
+        let mut connection = self.connect(to).await?;
+        let request = ["REPLCONF", "bloomgate", LINK_VERSION];
+        match call(&mut connection, &self.node.settings(), &request).await? {
+            Frame::Error(text) => bail!("it says: {text}"),
+            _ => Ok(connection),
+        }
+    }
+}
