@@ -1,5 +1,6 @@
 //! A network between servers that a test can partition. Each server is reached through a relay,
-//! whose port it must announce. A cut holds bytes back and closes nothing, as a real one does.
+//! whose port it must announce. As a real cut does, one lets no new connection through, and holds
+//! the bytes of the old ones back without closing them.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -45,14 +46,14 @@ fn dialer_of(near: &TcpStream) -> Option<u16> {
 
 fn relay_connection(near: TcpStream, port: u16, relay: u16, far_side: FarSide) {
     let ends = [dialer_of(&near), Some(relay)];
-    let wait_for_way = move || {
-        let is_cut = |far: &mut Vec<u16>| {
-            let [one, other] = ends.map(|end| end.is_some_and(|end| far.contains(&end)));
-            one != other
-        };
-        drop(far_side.1.wait_while(far_side.0.lock().unwrap(), is_cut));
+    let is_cut = |far: &mut Vec<u16>| {
+        let [one, other] = ends.map(|end| end.is_some_and(|end| far.contains(&end)));
+        one != other
     };
-    wait_for_way();
+    let wait_for_way = || drop(far_side.1.wait_while(far_side.0.lock().unwrap(), is_cut));
+    if is_cut(&mut far_side.0.lock().unwrap()) {
+        return;
+    }
     let Ok(far) = TcpStream::connect(("127.0.0.1", port)) else { return };
     let carry = |mut from: &TcpStream, mut to: &TcpStream| {
         let _ = to.set_nodelay(true);
