@@ -5,6 +5,7 @@
 //! everyone's, so connections share a system call, and the thread only syncs.
 
 mod backlog;
+pub mod file;
 pub mod reader;
 pub mod segment;
 mod syncing;
@@ -19,7 +20,8 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use backlog::Backlog;
 pub use backlog::Reader;
-use segment::{LogFile, Segment};
+use file::LogFile;
+use segment::Segment;
 use syncing::{Mark, Orders};
 
 use crate::keyspace::{Keyspace, SHORT_WAIT, off_worker};
@@ -153,7 +155,7 @@ impl Log {
             return Ok(());
         }
         let mut writer = self.writer();
-        if self.written() >= position { Ok(()) } else { self.write(&mut writer) }
+        if self.written() >= position { Ok(()) } else { self.write(&mut writer, false) }
     }
 
     /// Returns once the whole stream has reached the operating system and the backlog.
@@ -161,7 +163,16 @@ impl Log {
         self.write_up_to(self.keyspace.journal.end())
     }
 
-    fn write(&self, writer: &mut Writer) -> Result<(), LogFailed> {
+    /// Like [`write_all`](Self::write_all), for a caller that syncs next and may wait for the disk.
+    fn write_before_sync(&self) -> Result<(), LogFailed> {
+        let mut writer = self.writer();
+        if self.written() >= self.keyspace.journal.end() {
+            return Ok(());
+        }
+        self.write(&mut writer, self.waits_for_disk())
+    }
+
+    fn write(&self, writer: &mut Writer, is_synced_next: bool) -> Result<(), LogFailed> {
         if self.is_held() {
             return Err(LogFailed);
         }
@@ -170,7 +181,12 @@ impl Log {
         let is_large = writer.unwritten.len() > LARGE_WRITE;
         let mut write = || {
             if let Some(segment) = &writer.segment {
-                segment.write_records(position, &mut writer.unwritten, self.synced())?;
+                segment.write_records(
+                    position,
+                    &mut writer.unwritten,
+                    self.synced(),
+                    is_synced_next,
+                )?;
             }
             self.backlog.push(&writer.unwritten);
             Ok(())

@@ -16,14 +16,13 @@
 //!
 //! Version 1 has neither seals nor zeros, and is read the same way.
 
-use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
 use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::file::{BLOCK, LogFile};
 use crate::persist::rdb::crc64;
 
 const MAGIC: u64 = u64::from_le_bytes(*b"BLOOMLOG");
@@ -32,29 +31,11 @@ pub const HEADER_LEN: u64 = 56;
 const SYNCED_OFFSET: u64 = 40;
 pub const SEAL_LEN: usize = 16;
 
-static ZEROS: [u8; 64 << 10] = [0; _];
 const LEAST_PREPARED: u64 = 8 << 10;
 /// The next sync has to write them, so this bounds its delay.
 const MOST_PREPARED: u64 = 1 << 20;
 /// Zeros that serve fewer syncs than this cost more than they save.
 const LEAST_SYNCS_SERVED: u64 = 8;
-
-/// What the log needs of a file. Tests put a faulty disk behind it.
-pub trait LogFile: Send + Sync {
-    fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()>;
-
-    fn sync(&self) -> io::Result<()>;
-}
-
-impl LogFile for File {
-    fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
-        self.write_all_at(bytes, offset)
-    }
-
-    fn sync(&self) -> io::Result<()> {
-        self.sync_data()
-    }
-}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Header {
@@ -152,13 +133,18 @@ impl Segment {
         position: u64,
         records: &mut Vec<u8>,
         synced: u64,
+        is_synced_next: bool,
     ) -> io::Result<()> {
         let records_len = records.len();
         let check = seal_check(self.lineage, position + records_len as u64, synced);
         records.extend_from_slice([synced.to_le_bytes(), check.to_le_bytes()].as_flattened());
         let offset = self.offset_of(position);
         let mut len = self.len.lock();
-        let outcome = self.file.write_at(records, offset);
+        let outcome = if is_synced_next {
+            self.file.write_uncached_at(records, offset)
+        } else {
+            self.file.write_at(records, offset)
+        };
         if outcome.is_ok() {
             *len = (*len).max(offset + records.len() as u64);
         }
@@ -175,15 +161,13 @@ impl Segment {
             return Ok(());
         }
         let goal = used + (used / 8).max(least).clamp(LEAST_PREPARED, MOST_PREPARED);
-        loop {
-            let mut len = self.len.lock();
-            let zeros = &ZEROS[..ZEROS.len().min(goal.saturating_sub(*len) as usize)];
-            if zeros.is_empty() {
-                return Ok(());
-            }
-            self.file.write_at(zeros, *len)?;
-            *len += zeros.len() as u64;
+        let mut len = self.len.lock();
+        let [start, end] = [*len, goal].map(|offset| offset.next_multiple_of(BLOCK as u64));
+        if start < end {
+            self.file.write_zeros(start..end)?;
+            *len = end;
         }
+        Ok(())
     }
 
     pub fn mark_synced(&self, position: u64) -> io::Result<()> {

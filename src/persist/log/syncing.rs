@@ -163,7 +163,7 @@ impl Log {
         let syncs = std::mem::take(&mut orders.sync_wanted) || orders.syncs_unasked;
         drop(orders);
         // A failure is noted for the clients, and tried again on the next turn.
-        let _ = self.write_all();
+        let _ = self.write_before_sync();
         if syncs {
             let _ = self.sync();
         }

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 
 use super::directory::{Directory, segment_name};
 use super::log::Log;
-use super::log::segment::LogFile;
+use super::log::file::{DiskFile, LogFile};
 use super::state::{Durability, Membership, ReplicationV1, State, Trust, boot_id};
 use crate::config::{Fsync, Settings};
 use crate::keyspace::Keyspace;
@@ -30,7 +30,7 @@ pub struct Machine {
 
 impl Default for Machine {
     fn default() -> Self {
-        Self { boot: boot_id(), log_file: Box::new(|file| Box::new(file)) }
+        Self { boot: boot_id(), log_file: Box::new(|file| Box::new(DiskFile::new(file))) }
     }
 }
 
