@@ -78,7 +78,7 @@ settings! {
     Fixed "tls-auth-clients" => tls_auth_clients: ClientCertificates = "yes";
     /// The TLS versions to accept.
     Fixed "tls-protocols" => tls_protocols: Words = "TLSv1.2 TLSv1.3", |names| tls::versions(names).map(drop);
-    /// Whether a replica reaches its primary through TLS.
+    /// Whether this server reaches its primary and its group through TLS.
     Fixed "tls-replication" => tls_replication: bool = "no";
 
     /// The most clients at a time.
@@ -149,7 +149,7 @@ settings! {
 
     /// The host and port of the primary to follow.
     Fixed "replicaof" | "slaveof" => replica_of: Option<Address> = "";
-    /// The primary's password.
+    /// The password of the primary, and of the other servers of its group.
     Live "masterauth" => primary_password: Option<String> = "";
     /// The user to authenticate as on a Redis primary.
     Live "masteruser" => primary_user: Option<String> = "";
@@ -163,7 +163,7 @@ settings! {
     Live "repl-backlog-size" => backlog_size: Bytes = "64mb", |size| within(&size.0, 16 << 10..=1 << 40);
     /// Seconds of silence after which a replication link is given up.
     Live "repl-timeout" => replication_timeout: u32 = "60", |time| within(time, 1..=86_400);
-    /// Sentinel promotes the replica with the lowest number, and never one with 0.
+    /// Sentinel promotes the replica with the lowest number. One with 0 is never promoted, and has no vote.
     Live "replica-priority" | "slave-priority" => replica_priority: u32 = "100";
     /// The address that a replica tells its primary, if not the one it connects from.
     Live "replica-announce-ip" | "slave-announce-ip" => announce_ip: Option<String> = "";

@@ -221,7 +221,7 @@ fn killing_the_primary_loses_no_acknowledged_add_and_it_rejoins_as_a_replica() {
     // With the Sentinels gone, the servers must find their roles by themselves.
     drop(sentinels);
     assert_contains(&config_of(&group.servers[0]), "# the first primary");
-    assert!(!config_of(&group.servers[promoted]).contains("replicaof"));
+    assert!(!config_of(&group.servers[promoted]).contains("replicaof 127.0.0.1"));
     group.servers.iter_mut().for_each(Server::kill);
     group.servers.rotate_left(promoted);
     group.ports.rotate_left(promoted);

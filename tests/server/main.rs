@@ -27,6 +27,7 @@ mod replicas;
 mod scripts;
 mod settings;
 mod snapshots;
+mod upgrade;
 
 use std::collections::BTreeMap;
 
