@@ -8,6 +8,7 @@ use crate::engine::context::{Context, Keyword, integer};
 use crate::engine::error::{Result, SYNTAX, echo, error, wrong_arity};
 use crate::engine::session::Interrupt;
 use crate::engine::table::{Command, Flags, Handler::One, Keys, flags};
+use crate::failover::Event;
 use crate::keyspace::off_worker;
 use crate::resp::{Args, Reply};
 
@@ -260,6 +261,8 @@ fn config_set(ctx: &mut Context, args: Args) -> Result {
         off_worker(|| ctx.node.change_settings_and_log(change))
             .map_err(|cause| failure("appendonly", &cause))?;
     }
+    // The next command must meet a verdict that knows the new settings.
+    let _ = ctx.node.tell(Event::Tick);
     ctx.reply.ok();
     Ok(())
 }

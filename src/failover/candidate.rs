@@ -179,21 +179,17 @@ impl Candidate {
         exact_at: Option<u64>,
     ) -> Result<(), Declined> {
         match &self.stage {
-            Stage::Copying { won, source, .. }
+            // A source may have restarted with less than it had when it promised.
+            Stage::Copying { won, source, ends_readiness, .. }
                 if offer.record.id == *source
                     && offer.record.promised == won.term
-                    && self.has_kept_its_data(offer) =>
+                    && (offer.record.is_whole || *ends_readiness) =>
             {
                 server.take_offer(offer, exact_at);
                 Ok(())
             }
             _ => Err(Declined::Outdated),
         }
-    }
-
-    /// A source may have restarted with less than it had when it promised.
-    fn has_kept_its_data(&self, offer: &Status) -> bool {
-        matches!(self.stage, Stage::Copying { ends_readiness, .. } if ends_readiness || offer.record.is_whole)
     }
 
     pub fn note_stored(&mut self, server: &mut Server, position: u64) {

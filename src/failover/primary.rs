@@ -13,6 +13,7 @@ use super::record::Doing;
 use super::server::{Mandate, Orders, PastReign, Server};
 use super::verdict::{Cause, Verdict};
 use super::{Micros, SETTLING};
+use crate::config::Address;
 
 /// An election that has been won.
 #[derive(Clone)]
@@ -273,11 +274,7 @@ impl Primary {
         self.links_to(id).last().is_none_or(Follower::is_eligible)
     }
 
-    fn address_of<'a>(
-        &'a self,
-        server: &'a Server,
-        id: ServerId,
-    ) -> Option<&'a crate::config::Address> {
+    fn address_of<'a>(&'a self, server: &'a Server, id: ServerId) -> Option<&'a Address> {
         let own = server.record.address.as_ref().filter(|_| id == server.record.id);
         let told = self.links_to(id).filter_map(|follower| follower.address.as_ref()).last();
         own.or(told).or(self.decision.address_of(id))
@@ -406,6 +403,11 @@ impl Primary {
             };
             server.send(link, Message::Beat(beat));
         }
+    }
+
+    /// Whether another server may have taken our place.
+    pub fn is_in_doubt(&self, server: &Server) -> bool {
+        server.facts.policy.waits && server.now() >= self.lease_until
     }
 
     pub fn verdict(&self, server: &Server) -> Verdict {

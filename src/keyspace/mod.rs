@@ -42,7 +42,7 @@ pub use snapshot::Saved;
 pub use stored_filter::{FilterImage, Readiness, Rebuild, StoredFilter};
 pub use txn::{Access, Authority, SHORT_WAIT, Txn};
 pub use usage::Counter;
-pub use value::{OwnedValue, Retention, Text, Value, ValueImage, ValueType, WrongType};
+pub use value::{OwnedValue, Text, Value, ValueImage, ValueType, WrongType};
 
 use crate::config::EvictionPolicy;
 use crate::filter::FilterError;

@@ -7,7 +7,7 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::{Client, Node};
-use crate::failover::{Declined, Event, Machine, Micros};
+use crate::failover::{Event, Machine, Micros};
 use crate::keyspace::off_worker;
 
 /// How long a shutdown waits for replicas to get the last changes.
@@ -147,7 +147,9 @@ impl Node {
     }
 
     async fn leave_group(&self) {
-        if self.tell(Event::Stop) != Err(Declined::Outdated) {
+        // A server that stands alone has nobody to tell, and keeps its role if the shutdown fails.
+        if self.group.look(Machine::is_at_rest) == Some(false) {
+            let _ = self.tell(Event::Stop);
             self.group.becomes(Machine::has_stopped).await;
             let _ = timeout(RECALL_WAIT, self.group.becomes(Machine::has_recalled_leases)).await;
         }

@@ -158,6 +158,10 @@ fn of_two_servers_the_primary_refuses_without_its_replica_and_says_what_to_type(
 
 #[test]
 fn a_setting_lets_a_primary_go_on_alone_or_demands_more_replicas() {
+    let loner = Server::start(&[]);
+    loner.connect().run("SET k v").assert_ok();
+    loner.connect().run("CONFIG SET min-replicas-to-write 1").assert_ok();
+    loner.connect().run("SET k v").assert_error("min-replicas-to-write");
     for way_out in ["min-replicas-to-write 0", "replica-ack no"] {
         let mut group = Group::start(2, SHORT_LEASE);
         group.run(0, "CONFIG SET min-replicas-to-write 2").assert_ok();

@@ -1,5 +1,5 @@
-//! What format version 1 stored must open in every later release. `tests/golden/v1` never changes;
-//! a new version gets a directory of its own from [`write_golden_files`].
+//! What a release stored must open in every later one. The directories in `tests/golden` never
+//! change; a new version gets one of its own from [`write_golden_files`].
 
 use std::fs;
 use std::path::Path;
@@ -39,6 +39,12 @@ fn make_history(client: &mut Connection) {
         let token = run("BF.REBUILD @:rebuilt BEGIN ERROR 1e-9").int();
         run(&format!("BF.REBUILD @:rebuilt ADD {token} source|BF.ADD @:rebuilt live"));
         run(&format!("BF.REBUILD @:rebuilt COMMIT {token}"));
+        // Version 2 adds these, in a database of their own.
+        run(&format!("SELECT 4|BF.MADD @:{} {users}", "long".repeat(100)));
+        run("BF.RESERVE @:refusing 0.001 2 NONSCALING|BF.MADD @:refusing one two three");
+        run(&format!("BF.RESERVE @:churned 0.01 20 COUNTING|BF.MADD @:churned {users}"));
+        (0..200).for_each(|number| drop(run(&format!("BF.DEL @:churned user:{number}"))));
+        run("SELECT 0");
         let chunks = client.scandump("BF", &format!("{half}:bloom"));
         client.run("SELECT 3");
         chunks[..2].iter().for_each(|chunk| {
@@ -87,7 +93,7 @@ fn write_golden_files(into: &Path) {
         .for_each(|(name, bytes)| fs::write(into.join("data").join(name), bytes).unwrap());
 }
 
-fn assert_opens_whole(golden: &Path) {
+fn assert_opens_whole(golden: &Path) -> Server {
     let (mut server, users) = (Server::new(&[]), items("user", 0..300));
     files(&golden.join("data"))
         .into_iter()
@@ -129,6 +135,26 @@ fn assert_opens_whole(golden: &Path) {
             assert_eq!(client.run(&command.replace('@', half)), reply, "{command}");
         }
     }
+    server
+}
+
+fn assert_has_what_version_2_adds(server: &Server) {
+    let mut client = server.connect();
+    let users = items("user", 0..300);
+    client.run("SELECT 4").assert_ok();
+    for half in ["saved", "logged"] {
+        let long_name = format!("{half}:{}", "long".repeat(100));
+        assert_eq!(client.count(&format!("BF.MEXISTS {long_name}"), &users), 300);
+        client.run(&format!("BF.READY {half}:refusing")).assert_error("refuse");
+        let churned = format!("BF.MEXISTS {half}:churned");
+        assert_eq!(client.count(&churned, &users[200..]), 100);
+        assert!(client.count(&churned, &users[..200]) < 20);
+    }
+}
+
+#[test]
+fn version_2_opens_whole() {
+    assert_has_what_version_2_adds(&assert_opens_whole(&repository_path("tests/golden/v2")));
 }
 
 #[test]
@@ -141,5 +167,5 @@ fn what_is_written_today_opens_whole() {
     let today = Path::new(env!("CARGO_TARGET_TMPDIR")).join("golden");
     let _ = fs::remove_dir_all(&today);
     write_golden_files(&today);
-    assert_opens_whole(&today);
+    assert_has_what_version_2_adds(&assert_opens_whole(&today));
 }

@@ -6,6 +6,8 @@
 //! `SIMULATION_SEEDS=0..1000000 cargo test --release --test simulation` runs more seeds, and with a
 //! single seed, `SIMULATION_TRACE=1` prints each step.
 
+mod clients;
+mod driver;
 mod faults;
 mod host;
 mod network;

@@ -4,7 +4,7 @@ use super::input::Input;
 use super::output::Output;
 use super::value::{Encoding, dump_value};
 use super::{LACKS_ITEMS_NOTE, NEWEST_VERSION, RdbError, Result, WRITTEN_VERSION, crc64};
-use crate::keyspace::{OwnedValue, Readiness, Value, ValueType};
+use crate::keyspace::{OwnedValue, Readiness, Value};
 
 pub fn dump(value: Value) -> Result<Vec<u8>> {
     let mut out = Output::default();
@@ -49,10 +49,6 @@ impl<'a> Payload<'a> {
             _ => return Err(RdbError::Malformed("it goes on after its value")),
         };
         Ok(Self { encoding, value, readiness, bytes })
-    }
-
-    pub fn value_type(&self) -> ValueType {
-        self.encoding.value_type()
     }
 
     pub fn read(self) -> Result<OwnedValue> {
