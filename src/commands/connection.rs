@@ -96,6 +96,10 @@ fn ping(ctx: &mut Context, args: Args) -> Result {
     if ctx.gate.is_disowned() {
         return Err(Cause::Disowned.into());
     }
+    // Likewise if the group has moved on without Sentinel, which would put up with that for 20 s more.
+    if ctx.session.takes_us_for_primary && ctx.gate.replica {
+        return Err(Cause::ReadOnly.into());
+    }
     match args.get(1) {
         _ if args.len() > 2 => return Err(wrong_arity("ping")),
         message if ctx.session.subscriptions() > 0 && !ctx.reply.resp3 => {

@@ -127,6 +127,9 @@ fn unsubscribe(ctx: &mut Context, args: Args, topic: Topic) -> Result {
 fn publish(ctx: &mut Context, args: Args) -> Result {
     let channel = args.at(1);
     let message = args.at(2);
+    if channel == b"__sentinel__:hello" {
+        super::replication::note_sentinels_hello(ctx, message);
+    }
     let mut receivers = 0;
     let mut deliver = |parts: &[&[u8]], clients: &mut dyn Iterator<Item = &Arc<Client>>| {
         let mut encoded = Reply::default();

@@ -8,7 +8,7 @@ use crate::engine::context::{Context, Keyword, integer};
 use crate::engine::error::{Error, Result, SYNTAX, echo, error};
 use crate::engine::session::{Announcement, Interrupt};
 use crate::engine::table::{Command, Flags, Handler::One, Keys, flags};
-use crate::failover::{By, Declined, Event, HandOver, Mark, Term};
+use crate::failover::{By, Declined, Event, HandOver, Machine, Mark, Term};
 use crate::node::LinkState;
 use crate::resp::Args;
 
@@ -120,6 +120,14 @@ fn replicaof(ctx: &mut Context, args: Args) -> Result {
     ctx.node.tell(order).map_err(declined)?;
     ctx.reply.status(if is_known { "OK Already connected to specified master" } else { "OK" });
     Ok(())
+}
+
+/// Each Sentinel publishes one every two seconds. Its sixth and seventh fields name the primary.
+pub(super) fn note_sentinels_hello(ctx: &mut Context, hello: &[u8]) {
+    let mut fields = hello.split(|&byte| byte == b',').skip(5);
+    let named = fields.next().zip(fields.next()).and_then(|(host, port)| address(host, port).ok());
+    let is_own = |machine: &Machine| named.is_some() && machine.record().address == named;
+    ctx.session.takes_us_for_primary = ctx.node.group.look(is_own) == Some(true);
 }
 
 fn declined(cause: Declined) -> Error {

@@ -34,9 +34,10 @@ fn failed_snapshot(node: &Node, settings: &Settings) -> Option<String> {
 impl Gate {
     #[inline]
     pub fn of(node: &Node, settings: &Settings) -> Self {
+        // First, since the verdict means nothing until loading has ended.
+        let loading = node.phase() == Phase::Loading;
         let verdict = node.verdict();
         let now = if verdict.lease_until == Micros::MAX { 0 } else { node::now() };
-        let loading = node.phase() == Phase::Loading;
         let doubt = verdict.may_say_absent(now).err();
         let refusal = verdict.may_write(now).err();
         let disk_failing =

@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 
 use super::admission::Gate;
 use super::context::Context;
-use super::error::{Error, error, wrong_arity};
+use super::error::{Error, TOO_MANY_CLIENTS, error, wrong_arity};
 use super::observe::{Stopwatch, show_monitors};
 use super::queue::Queue;
 use super::session::{Interrupt, Session};
@@ -262,6 +262,10 @@ impl Context<'_> {
 
     #[inline]
     fn vet(&self, step: &Step) -> Result<&'static Row, Error> {
+        let opens_link = |row: &Row| matches!(row.name, "auth" | "replconf" | "psync");
+        if self.session.is_past_limit() && !step.row.is_some_and(opens_link) {
+            return Err(error(TOO_MANY_CLIENTS));
+        }
         let row = step.row.ok_or_else(|| {
             if self.session.authenticated {
                 self.session.table.unknown(step.run.args)
@@ -297,6 +301,10 @@ impl Context<'_> {
             );
             self.session.interrupt = Some(Interrupt::Close);
             return;
+        }
+        if self.session.is_past_limit() {
+            self.tally.add(Stat::RejectedConnections, 1);
+            self.session.interrupt = Some(Interrupt::Close);
         }
         if let Some(row) = step.row {
             self.command = row.name;

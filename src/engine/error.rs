@@ -17,6 +17,7 @@ pub const fn error(text: &'static str) -> Error {
     Error(Cow::Borrowed(text))
 }
 
+pub const TOO_MANY_CLIENTS: &str = "ERR max number of clients reached";
 pub const SYNTAX: Error = error("ERR syntax error");
 pub const WRONG_TYPE: Error =
     error("WRONGTYPE Operation against a key holding the wrong kind of value");
@@ -58,10 +59,11 @@ impl From<Cause> for Error {
     fn from(cause: Cause) -> Self {
         let code = match cause {
             Cause::ReadOnly => "READONLY",
-            Cause::OutOfSync | Cause::KeepsData => "MASTERDOWN",
+            Cause::OutOfSync | Cause::KeepsData | Cause::FollowsReplica => "MASTERDOWN",
             Cause::Unrecorded => "MISCONF",
             Cause::NoMajority
             | Cause::NoSource
+            | Cause::Copying
             | Cause::Disowned
             | Cause::TooFewReplicas
             | Cause::Changing => "NOREPLICAS",

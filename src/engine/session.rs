@@ -49,6 +49,8 @@ pub struct Announcement {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Origin {
     Client,
+    /// It came when `maxclients` was reached, and may stay only if it is another server.
+    PastLimit,
     /// A Redis primary that we follow. Its commands must be applied as they were there.
     RedisUpstream,
 }
@@ -76,6 +78,8 @@ pub struct Session {
     pub announcement: Announcement,
     /// It has promoted this server as Sentinel does.
     pub has_promoted: bool,
+    /// It is a Sentinel, and names this server as the primary.
+    pub takes_us_for_primary: bool,
     /// The position of the change stream after this client's last write.
     pub last_write: u64,
     pub interrupt: Option<Interrupt>,
@@ -105,6 +109,7 @@ impl Session {
             dump: None,
             announcement: Announcement::default(),
             has_promoted: false,
+            takes_us_for_primary: false,
             last_write: 0,
             interrupt: None,
         }
@@ -123,6 +128,16 @@ impl Session {
         session.origin = Origin::RedisUpstream;
         session.authenticated = true;
         session
+    }
+
+    pub fn past_limit(mut self) -> Self {
+        self.origin = Origin::PastLimit;
+        self
+    }
+
+    #[inline]
+    pub fn is_past_limit(&self) -> bool {
+        self.origin == Origin::PastLimit
     }
 
     #[inline]

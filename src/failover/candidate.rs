@@ -74,10 +74,10 @@ impl Candidate {
         }
     }
 
-    /// Leaves the group, with the data that it has.
-    pub fn secede(server: &mut Server, has_every_write: bool) -> Self {
+    /// Leaves the group with the data that it has. The group may go on, so readiness ends.
+    pub fn secede(server: &mut Server) -> Self {
         let mut candidate = Self::start(server, Mandate::Override(None));
-        candidate.seal(server, None, !has_every_write);
+        candidate.seal(server, None, true);
         candidate
     }
 
@@ -348,8 +348,11 @@ impl Candidate {
     }
 
     pub fn verdict(&self, now: Micros) -> Verdict {
-        let cause =
-            if matches!(self.stage, Stage::Asking) { self.obstacle } else { Cause::Changing };
+        let cause = match self.stage {
+            Stage::Asking => self.obstacle,
+            Stage::Copying { .. } => Cause::Copying,
+            Stage::Claiming(_) | Stage::Sealing(_) => Cause::Changing,
+        };
         let is_settling = now < self.began.saturating_add(SETTLING);
         Verdict { is_settling, ..Verdict::refusing(cause) }
     }

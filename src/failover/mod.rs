@@ -70,7 +70,7 @@ impl Role {
         match server.orders.clone() {
             Orders::Follow(primary) => Self::Replica(replica::Replica::start(server, primary)),
             Orders::Lead(Mandate::Override(_)) if is_lost => {
-                Self::Candidate(Candidate::secede(server, false))
+                Self::Candidate(Candidate::secede(server))
             }
             Orders::Lead(_) if is_stranded => {
                 server.jobs = Jobs::default();

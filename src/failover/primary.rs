@@ -123,7 +123,12 @@ impl Primary {
         follower.link = Some(link);
         follower.address = Some(hello.address.clone());
         self.followers.push(follower);
-        server.record.address = Some(hello.dialed);
+        // A replica on our own machine may know us by a name that is no use to the others.
+        if server.record.address.as_ref().is_none_or(Address::is_loopback)
+            || !hello.dialed.is_loopback()
+        {
+            server.record.address = Some(hello.dialed);
+        }
         server.send(link, Message::Welcome(server.status(Doing::Leading), hello.address));
         self.next_beat = 0;
     }

@@ -22,6 +22,8 @@ pub enum Standing {
     Copy,
     /// A primary of release 0.1 that has had replicas, one of which may have been promoted.
     Upgraded,
+    /// A replica of that release.
+    UpgradedReplica,
     /// It may lack writes that were acknowledged in its name, and cannot get them.
     Disowned,
     CopiesRedis,
@@ -47,6 +49,9 @@ pub struct Record {
     pub lease: Micros,
     pub standing: Standing,
     pub is_replica: bool,
+    /// The last few primaries that it has followed, one of which its settings may still name.
+    #[serde(default)]
+    pub followed: Vec<Address>,
     /// An operator has said that its data may be replaced.
     pub may_drop_data: bool,
 }
@@ -127,7 +132,10 @@ impl Status {
     /// The fourth rule: whether it keeps every acknowledged write if it takes that primary's data.
     pub fn may_follow(&self, primary: &Self) -> bool {
         let is_prefix = |mark| primary.record.history.holds(mark, primary.position);
+        // It has lost its place in the history, and only an empty primary is surely the wrong one.
+        let is_adrift = self.record.standing == Standing::UpgradedReplica && self.mark().is_none();
         self.record.is_kin(&primary.record)
+            || is_adrift && !primary.is_empty
             || self.is_expendable()
             || self.mark().is_some_and(is_prefix)
     }

@@ -21,8 +21,8 @@ pub struct Replica {
     link: Option<Upstream>,
     lease_until: Micros,
     plan: Plan,
-    /// The primary lacks writes that we have.
-    keeps_data: bool,
+    /// Why we may have no lease.
+    doubt: Cause,
 }
 
 struct Upstream {
@@ -51,7 +51,6 @@ enum Plan {
     /// We are signing out of the group.
     Leave {
         until: Micros,
-        had_lease: bool,
         stops: bool,
     },
 }
@@ -59,7 +58,7 @@ enum Plan {
 impl Replica {
     pub fn start(server: &mut Server, primary: Address) -> Self {
         server.start_following(primary.clone());
-        Self { primary, link: None, lease_until: 0, plan: Plan::Stay, keeps_data: false }
+        Self { primary, link: None, lease_until: 0, plan: Plan::Stay, doubt: Cause::OutOfSync }
     }
 
     /// Follows a primary that nobody has told it to, since its group does.
@@ -153,10 +152,11 @@ impl Replica {
     }
 
     fn take_welcome(&mut self, server: &mut Server, primary: &Status, address: Address) {
-        self.keeps_data = !server.status(Doing::Waiting).may_follow(primary);
+        let may_follow = server.status(Doing::Waiting).may_follow(primary);
+        self.doubt = if may_follow { Cause::OutOfSync } else { Cause::KeepsData };
         let term = primary.record.epoch().term;
         let is_kin = server.record.is_kin(&primary.record);
-        if self.keeps_data || is_kin && term < server.record.promised {
+        if !may_follow || is_kin && term < server.record.promised {
             return self.drop_link(server);
         }
         let id = server.record.id;
@@ -189,11 +189,14 @@ impl Replica {
     fn take_rebuff(&mut self, server: &mut Server, status: &Status) -> Option<Role> {
         self.drop_link(server);
         if !server.record.is_kin(&status.record) {
-            let is_replica = matches!(status.doing, Doing::Following { .. });
-            self.keeps_data = !is_replica && !server.status(Doing::Waiting).may_follow(status);
+            self.doubt = match status.doing {
+                Doing::Following { .. } => Cause::FollowsReplica,
+                _ if server.status(Doing::Waiting).may_follow(status) => Cause::OutOfSync,
+                _ => Cause::KeepsData,
+            };
             return None;
         }
-        self.keeps_data = false;
+        self.doubt = Cause::OutOfSync;
         let (Doing::Following { primary, has_lease }, Plan::Stay) = (&status.doing, &self.plan)
         else {
             return None;
@@ -274,8 +277,12 @@ impl Replica {
 
     pub fn note_redis(&mut self, server: &mut Server) -> Result<(), Declined> {
         let is_copy = server.record.standing == Standing::CopiesRedis;
-        self.keeps_data = !is_copy && !server.status(Doing::Waiting).is_expendable();
-        if self.keeps_data {
+        // Release 0.1 kept no note of which kind its primary was.
+        let may_follow = is_copy
+            || server.record.standing == Standing::UpgradedReplica
+            || server.status(Doing::Waiting).is_expendable();
+        self.doubt = if may_follow { Cause::OutOfSync } else { Cause::KeepsData };
+        if !may_follow {
             return Err(Declined::KeepsData);
         }
         if !is_copy {
@@ -301,21 +308,17 @@ impl Replica {
         if !self.is_linked(server.now()) {
             return false;
         }
-        let had_lease = server.now() < self.lease_until;
+        let has_lease = self.holds_lease(server.now());
         self.plan = match (promoted_by, &self.plan) {
             (Some(By::Sentinel), Plan::Inherit { .. }) => return true,
-            (Some(By::Sentinel), _) if had_lease => Plan::Inherit { at: server.after(HEIR_WAIT) },
+            (Some(By::Sentinel), _) if has_lease => Plan::Inherit { at: server.after(HEIR_WAIT) },
             (Some(By::Sentinel), _) => return false,
-            (_, &Plan::Leave { until, had_lease, .. }) => Plan::Leave { until, had_lease, stops },
+            (_, &Plan::Leave { until, .. }) => Plan::Leave { until, stops },
             _ => {
                 self.lease_until = 0;
                 // Long enough for the primary to drop a dead server with our vote.
                 let lease = self.link.as_ref().map_or(0, |link| link.lease);
-                Plan::Leave {
-                    until: server.after(lease.saturating_add(lease / 2)),
-                    had_lease,
-                    stops,
-                }
+                Plan::Leave { until: server.after(lease.saturating_add(lease / 2)), stops }
             }
         };
         self.confirm(server);
@@ -329,14 +332,14 @@ impl Replica {
     }
 
     fn finish_leaving(&mut self, server: &mut Server, is_signed_out: bool) -> Option<Role> {
-        let Plan::Leave { had_lease, stops, .. } = self.plan else { return None };
+        let Plan::Leave { stops, .. } = self.plan else { return None };
         self.drop_link(server);
         Some(match server.orders {
             _ if stops => Role::stopped(server),
             Orders::Lead(Mandate::Override(_)) if is_signed_out => {
                 // No lease rests on our word any more.
                 server.leases_until = 0;
-                Role::Candidate(Candidate::secede(server, had_lease))
+                Role::Candidate(Candidate::secede(server))
             }
             _ => Role::as_ordered(server),
         })
@@ -371,11 +374,7 @@ impl Replica {
 
     pub fn verdict(&self, server: &Server) -> Verdict {
         let is_replica = matches!(server.orders, Orders::Follow(_));
-        let doubt = match (is_replica, self.keeps_data) {
-            (false, _) => Cause::Changing,
-            (true, false) => Cause::OutOfSync,
-            (true, true) => Cause::KeepsData,
-        };
+        let doubt = if is_replica { self.doubt } else { Cause::Changing };
         let is_recent = match self.plan {
             Plan::Pledged { since, .. } => server.now() < since.saturating_add(SETTLING),
             _ => true,

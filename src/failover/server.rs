@@ -10,6 +10,8 @@ use super::record::{Doing, Record, Standing, Status};
 use super::{Micros, outwait};
 use crate::config::Address;
 
+const FOLLOWED: usize = 8;
+
 /// The role that a server has been told to have.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Orders {
@@ -174,6 +176,11 @@ impl Server {
     }
 
     pub fn start_following(&mut self, primary: Address) {
+        let followed = &mut self.record.followed;
+        if !followed.contains(&primary) {
+            followed.truncate(FOLLOWED - 1);
+            followed.insert(0, primary.clone());
+        }
         self.last_job += 1;
         self.jobs = Jobs { following: Some(Following { job: self.last_job, primary }), data: None };
     }

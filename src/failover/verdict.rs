@@ -19,6 +19,11 @@ pub enum Cause {
     )]
     KeepsData,
     #[error(
+        "The server that this replica follows is a replica itself, and cannot have any. Send \
+         REPLICAOF with the host and port of a primary."
+    )]
+    FollowsReplica,
+    #[error(
         "Too few servers of this group answer, so another may have become the primary. Start or \
          reconnect them. If they are gone for good, send REPLICAOF NO ONE here, and load the \
          guards again."
@@ -30,6 +35,11 @@ pub enum Cause {
          and load the guards again."
     )]
     NoSource,
+    #[error(
+        "This server is copying writes that it lacks from another. If that lasts, it cannot reach \
+         that server: its log says why. Check masterauth and tls-replication here, and bind there."
+    )]
+    Copying,
     #[error(
         "Another server has acknowledged writes that this one may lack, as after a wipe or a \
          restore. To keep those, promote that server and send REPLICAOF with its host and port \
@@ -54,6 +64,8 @@ impl Cause {
             Self::ReadOnly => "replica",
             Self::OutOfSync => "out-of-sync",
             Self::KeepsData => "keeps-data",
+            Self::FollowsReplica => "follows-replica",
+            Self::Copying => "copying",
             Self::NoMajority => "no-majority",
             Self::NoSource => "no-source",
             Self::Disowned => "disowned",

@@ -14,7 +14,7 @@ pub fn orders(primary: Option<&Address>) {
 fn trouble(verdict: &Verdict) -> Option<Cause> {
     match verdict.refusal? {
         _ if verdict.is_settling => None,
-        Cause::ReadOnly => Some(verdict.doubt).filter(|&doubt| doubt == Cause::KeepsData),
+        Cause::ReadOnly => Some(verdict.doubt).filter(|&doubt| doubt != Cause::OutOfSync),
         Cause::Changing => None,
         cause => Some(cause),
     }

@@ -39,13 +39,12 @@ fn upgrade(old: ReplicationV1) -> Record {
         history: History(old.id.map(era).into_iter().collect()),
         lease: Micros::from(old.lease_millis) * 1000,
         standing: match old.fence {
-            _ if old.follows => Standing::Member,
+            _ if old.follows => Standing::UpgradedReplica,
             Fence::Open => Standing::Founder,
             Fence::Raised => Standing::Upgraded,
             Fence::Superseded => Standing::Disowned,
         },
         is_replica: old.follows,
-        may_drop_data: old.follows,
         ..Record::default()
     }
 }

@@ -7,7 +7,7 @@ use std::time::Instant;
 use parking_lot::Mutex;
 
 /// Room for every row of the command table.
-pub const MAX_COMMANDS: usize = 192;
+pub const MAX_COMMANDS: usize = 320;
 /// Scripts can make up error codes without end.
 const MAX_ERROR_CODES: usize = 128;
 const RATE_SAMPLES: usize = 16;

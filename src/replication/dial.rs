@@ -8,6 +8,7 @@ use rustls::ClientConfig;
 use super::in_time;
 use crate::commands::LINK_VERSION;
 use crate::config::{Address, Settings};
+use crate::failover::Machine;
 use crate::node::Node;
 use crate::resp::client::{Client, Frame};
 
@@ -38,6 +39,14 @@ fn own_port(settings: &Settings) -> u16 {
 }
 
 impl Dialer {
+    fn is_member(&self, address: &Address) -> bool {
+        let is_named = |machine: &Machine| {
+            let decisions = machine.record().decision.iter();
+            decisions.flat_map(|decision| &decision.addresses).any(|(_, own)| own == address)
+        };
+        self.node.group.look(is_named) == Some(true)
+    }
+
     async fn connect(&self, to: &Address) -> Result<Client> {
         let connecting = Client::connect(&to.host, to.port, self.tls.clone());
         let mut connection = in_time(CONNECT_SECONDS, connecting).await?;
@@ -50,6 +59,9 @@ impl Dialer {
             if let Frame::Error(_) = call(&mut connection, &settings, &auth).await? {
                 bail!("it does not accept masterauth");
             }
+        } else if let Some(password) = settings.password.as_ref().filter(|_| self.is_member(to)) {
+            // It has given us this password, so it probably has the same. If not, it will say NOAUTH.
+            call(&mut connection, &settings, &["AUTH", password]).await?;
         }
         let port_text = own_port(&settings).to_string();
         let mut description = vec!["REPLCONF", "listening-port", &port_text, "capa", "psync2"];

@@ -71,8 +71,8 @@ async fn follow_bloomgate(
         // It may linger for a primary that has stalled.
         () = node.group.becomes(|machine| !machine.follows_on(link)) => Ok(()),
     };
-    if node.verdict().doubt == Cause::KeepsData {
-        bail!(Cause::KeepsData);
+    if let cause @ (Cause::KeepsData | Cause::FollowsReplica) = node.verdict().doubt {
+        bail!(cause);
     }
     outcome
 }

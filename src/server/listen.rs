@@ -19,10 +19,15 @@ use super::{connection, http, socket};
 use crate::commands::TABLE;
 use crate::config::{Settings, tls};
 use crate::engine::Session;
-use crate::node::{Node, Stat};
+use crate::engine::error::TOO_MANY_CLIENTS;
+use crate::node::{ClientKind, Node, Stat};
 use crate::resp::client::Stream;
 
 const BACKLOG: i32 = 4096;
+/// Room past `maxclients` for the servers of a group, without which writes would stop.
+const SPARE_CLIENTS: usize = 24;
+/// How long a connection in that room has to show that it is one.
+const SPARE_TIME: Duration = Duration::from_secs(1);
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 /// The highest descriptors are for the log and snapshots: this many, or a quarter of all.
@@ -31,7 +36,6 @@ const FILE_DESCRIPTORS: u64 = 32;
 /// Refused connections that are given time to read why. Any more are closed at once.
 static BEING_REFUSED: Semaphore = Semaphore::const_new(16);
 
-const TOO_MANY: &str = "ERR max number of clients reached";
 const DENIED: &str = "DENIED Bloomgate is in protected mode: without a password it serves only clients on its own machine. \
     Set requirepass, or set protected-mode to no if the network is private.";
 
@@ -200,7 +204,7 @@ fn turn_away(node: &Node, stream: &impl AsFd, service: &Service) {
         log::warn!("refusing connections for lack of file descriptors; raise `ulimit -n`")
     });
     node.stats.local().add(Stat::RejectedConnections, 1);
-    refuse_at_once(stream, service, TOO_MANY);
+    refuse_at_once(stream, service, TOO_MANY_CLIENTS);
 }
 
 /// A client that has sent something already may see a reset instead of the cause.
@@ -225,8 +229,13 @@ fn admit(
     let settings = node.settings();
     let admitted = match addresses {
         Some((peer, _)) if is_shut_out(&settings, peer) => Err(DENIED),
-        _ => node.clients.admit(addresses, settings.max_clients as usize).ok_or(TOO_MANY),
+        _ => node.clients.admit(addresses, settings.max_clients as usize).ok_or(TOO_MANY_CLIENTS),
     };
+    if admitted.as_ref().is_err_and(|&cause| cause == TOO_MANY_CLIENTS)
+        && let Some(session) = admit_past_limit(node, addresses)
+    {
+        return Some(Ok(session));
+    }
     let stat = if admitted.is_ok() { Stat::Connections } else { Stat::RejectedConnections };
     node.stats.local().add(stat, 1);
     match admitted {
@@ -237,6 +246,25 @@ fn admit(
             Some(Err(Refusal { cause, place }))
         }
     }
+}
+
+fn admit_past_limit(
+    node: &Arc<Node>,
+    addresses: Option<(SocketAddr, SocketAddr)>,
+) -> Option<Session> {
+    if node.group.look(|machine| machine.record().is_alone()) != Some(false) {
+        return None;
+    }
+    let client =
+        node.clients.admit(addresses, node.settings().max_clients as usize + SPARE_CLIENTS)?;
+    let session = Session::new(&TABLE, Arc::clone(node), Arc::clone(&client)).past_limit();
+    tokio::spawn(async move {
+        tokio::time::sleep(SPARE_TIME).await;
+        if client.profile.lock().kind != ClientKind::Replica {
+            client.kill();
+        }
+    });
+    Some(session)
 }
 
 pub(super) fn is_shut_out(settings: &Settings, peer: SocketAddr) -> bool {

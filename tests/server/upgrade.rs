@@ -58,3 +58,14 @@ fn a_primary_that_was_replaced_and_a_replica_without_its_setting_wait_for_an_ope
         assert_eq!([client.run("BF.GUARD f z"), client.run("BF.EXISTS f a")], ["1", "1"]);
     }
 }
+
+#[test]
+fn a_replica_keeps_its_data_from_a_primary_that_starts_empty() {
+    let (mut primary, mut replica) = stopped_pair("raised");
+    fs::remove_dir_all(primary.dir()).unwrap();
+    primary.run();
+    replica.run();
+    let mut client = replica.connect();
+    wait_until("it says so", || client.info()["absent_refused"] == "keeps-data");
+    assert_eq!(client.run("DBSIZE"), "1");
+}

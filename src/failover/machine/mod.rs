@@ -66,7 +66,13 @@ impl Machine {
             }
             (Event::Dialed { link, .. }, _) => server.effects.push(Effect::Close(link)),
             (Event::FoundRedis { job }, Role::Replica(replica)) if server.jobs.has(job) => {
-                replica.note_redis(server)?;
+                let outcome = replica.note_redis(server);
+                // A Sentinel that watches the Redis which we have taken over from keeps sending us back.
+                if outcome.is_err() && server.record.primary() == Some(server.record.id) {
+                    server.orders = Orders::Lead(Mandate::Resume);
+                    self.change_role(Role::as_ordered);
+                }
+                outcome?;
             }
             (Event::RedisLink { job, is_up }, Role::Replica(replica)) if server.jobs.has(job) => {
                 replica.note_redis_link(server, is_up);

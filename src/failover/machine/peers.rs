@@ -130,8 +130,7 @@ impl Machine {
         let theirs = &hello.status.record;
         let is_stranded = matches!(self.role, Role::Stranded { .. });
         if is_stranded && own.record.standing == Standing::Upgraded {
-            if hello.status.mark().is_some_and(|mark| own.record.history.holds(mark, own.position))
-            {
+            if theirs.standing == Standing::UpgradedReplica && hello.status.may_follow(&own) {
                 self.server.record.standing = Standing::Member;
                 self.change_role(|server| Role::Primary(Primary::found(server)));
             }

@@ -47,6 +47,10 @@ impl Machine {
         let has_stood_alone =
             record.standing == Standing::Founder && record.address.is_none() && !record.is_replica;
         record.may_drop_data |= start.primary.is_some() && has_stood_alone;
+        // Only the others can tell it whether it is still the primary.
+        let has_led = !record.is_replica && record.primary() == Some(record.id);
+        let primary =
+            start.primary.filter(|primary| !(has_led && record.followed.contains(primary)));
 
         let leases_until = facts.now.saturating_add(outwait(record.lease));
         let past_reign = (record.primary() == Some(record.id)).then(|| PastReign {
@@ -57,7 +61,7 @@ impl Machine {
         });
         let mut server = Server {
             record,
-            orders: start.primary.map_or(Orders::Lead(Mandate::Resume), Orders::Follow),
+            orders: primary.map_or(Orders::Lead(Mandate::Resume), Orders::Follow),
             facts,
             effects: Vec::new(),
             jobs: Jobs::default(),
