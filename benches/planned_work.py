@@ -27,7 +27,7 @@ def free_port() -> int:
 
 def ask(port: int, *words: object) -> Any:
     with redis.Redis(port=port, decode_responses=True) as client:
-        return client.execute_command(*words)  # type: ignore[no-untyped-call]
+        return client.execute_command(*words)
 
 
 def wait_until(condition: Callable[[], bool]) -> None:
@@ -107,7 +107,7 @@ def longest_wait(size: int, work: Callable[[Group], None]) -> float:
     with ExitStack() as stack:
         group = Group(stack, size)
         addresses = [("127.0.0.1", port) for port in group.sentinels]
-        client: Any = Sentinel(addresses).master_for("filters")  # type: ignore[no-untyped-call]
+        client: Any = Sentinel(addresses).master_for("filters")
         client.execute_command("BF.RESERVE", "seen", 1e-9, 1_000_000)
         worker = threading.Thread(target=work, args=[group])
         worker.start()
@@ -119,12 +119,18 @@ def longest_wait(size: int, work: Callable[[Group], None]) -> float:
             except redis.RedisError:
                 time.sleep(0.01)
         assert all(client.execute_command("BF.MEXISTS", "seen", *range(1, len(times))))
-        return max(later - earlier for earlier, later in zip(times, [*times[1:], time.monotonic()], strict=True))
+        return max(
+            later - earlier
+            for earlier, later in zip(times, [*times[1:], time.monotonic()], strict=True)
+        )
 
 
 def main() -> None:
     print("| Work | Servers | Longest wait of each turn |\n|---|--:|--:|")
-    for name, work in [("A replica restarts", restart_replica), ("`SENTINEL FAILOVER`", sentinel_failover)]:
+    for name, work in [
+        ("A replica restarts", restart_replica),
+        ("`SENTINEL FAILOVER`", sentinel_failover),
+    ]:
         for size in (2, 3):
             waits = ", ".join(f"{longest_wait(size, work) * 1000:.0f}" for _ in range(TURNS))
             print(f"| {name} | {size} | {waits} ms |", flush=True)
