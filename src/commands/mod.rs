@@ -5,6 +5,7 @@
 
 mod admin;
 mod client;
+mod conditions;
 mod connection;
 mod expiry;
 mod filters;
@@ -35,6 +36,7 @@ const FAMILIES: &[(&str, &[Command])] = &[
     ("generic", keys::COMMANDS),
     ("generic", expiry::COMMANDS),
     ("string", strings::COMMANDS),
+    ("string", conditions::COMMANDS),
     ("transactions", transaction::COMMANDS),
     ("scripting", script::COMMANDS),
     ("pubsub", pubsub::COMMANDS),

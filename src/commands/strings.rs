@@ -2,6 +2,7 @@
 
 use smallvec::SmallVec;
 
+use super::conditions::Comparison;
 use super::expiry::{Deadline, Unit};
 use crate::engine::context::{Context, Keyword, integer};
 use crate::engine::error::{Error, Result, SYNTAX, error, wrong_arity};
@@ -31,7 +32,7 @@ pub const COMMANDS: &[Command] = &[
         keys: Keys::FIRST,
         flags: WRITE,
         run: One(set),
-        syntax: "key value [NX | XX] [GET] [EX seconds | PX milliseconds | EXAT unix-seconds | PXAT unix-milliseconds | KEEPTTL]",
+        syntax: "key value [NX | XX | IFEQ value | IFNE value | IFDEQ digest | IFDNE digest] [GET] [EX seconds | PX milliseconds | EXAT unix-seconds | PXAT unix-milliseconds | KEEPTTL]",
         summary: "Stores a string in place of any value.",
     },
     Command {
@@ -234,6 +235,7 @@ fn get(ctx: &mut Context, args: Args) -> Result {
 #[derive(Default)]
 struct Options<'a> {
     must_exist: Option<bool>,
+    comparison: Option<(Comparison, &'a [u8])>,
     replies_old: bool,
     expiry: Option<(Deadline, &'a [u8])>,
     /// `KEEPTTL` to `SET`, `PERSIST` to `GETEX`.
@@ -261,10 +263,25 @@ impl<'a> Options<'a> {
                     let deadline = Deadline { unit, is_absolute: name.ends_with(b"AT") };
                     options.expiry = Some((deadline, rest.take().ok_or(SYNTAX)?));
                 }
+                (name, true) if options.must_exist.is_none() => {
+                    let may_follow =
+                        |new: &Comparison| options.comparison.is_none_or(|(old, _)| old == *new);
+                    let comparison = Comparison::named(name).filter(may_follow).ok_or(SYNTAX)?;
+                    options.comparison = Some((comparison, rest.take().ok_or(SYNTAX)?));
+                }
                 _ => return Err(SYNTAX),
             }
         }
         Ok(options)
+    }
+
+    #[inline]
+    fn are_met(&self, txn: &Txn, key: Key) -> Result<bool> {
+        if self.must_exist.is_some_and(|must_exist| must_exist != txn.get(key).is_some()) {
+            return Ok(false);
+        }
+        self.comparison
+            .map_or(Ok(true), |(comparison, operand)| comparison.holds(text(txn, key)?, operand))
     }
 
     fn expiry(&self, ctx: &Context, command: &[u8]) -> Result<Option<Expiry>> {
@@ -279,8 +296,7 @@ fn set(ctx: &mut Context, args: Args) -> Result {
     if options.replies_old {
         reply_with_text(ctx, key)?;
     }
-    let applies =
-        options.must_exist.is_none_or(|must_exist| must_exist == ctx.txn.get(key).is_some());
+    let applies = options.are_met(&ctx.txn, key)?;
     match applies {
         true if options.other_expiry => store_keeping_expiry(ctx, key, args.at(2))?,
         true => store(ctx, key, args.at(2), expiry.unwrap_or(Expiry::NEVER))?,
