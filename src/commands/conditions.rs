@@ -67,7 +67,7 @@ fn digest_of(text: &[u8]) -> String {
 }
 
 fn digest(ctx: &mut Context, args: Args) -> Result {
-    let digest = text(&ctx.txn, ctx.key(args.at(1)))?.map(digest_of);
+    let digest = text(&ctx.txn, ctx.key(args.at(1)))?.as_deref().map(digest_of);
     ctx.reply.bulk_or_null(digest.as_ref().map(String::as_bytes));
     Ok(())
 }
@@ -83,7 +83,7 @@ fn delex(ctx: &mut Context, args: Args) -> Result {
                 .map_err(|_| "ERR Key should be of string type if conditions are specified")?;
             Comparison::named(Keyword::of(args.at(2)).name())
                 .ok_or("ERR Invalid condition. Use IFEQ, IFNE, IFDEQ, or IFDNE")?
-                .holds(text, args.at(3))?
+                .holds(text.as_deref(), args.at(3))?
         }
         _ => return Err(wrong_arity("delex")),
     };

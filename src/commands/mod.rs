@@ -4,6 +4,7 @@
 //! Dispatch, key locking, `COMMAND` and the docs all follow from the row.
 
 mod admin;
+mod bitmaps;
 mod client;
 mod conditions;
 mod connection;
@@ -37,6 +38,7 @@ const FAMILIES: &[(&str, &[Command])] = &[
     ("generic", expiry::COMMANDS),
     ("string", strings::COMMANDS),
     ("string", conditions::COMMANDS),
+    ("bitmap", bitmaps::COMMANDS),
     ("transactions", transaction::COMMANDS),
     ("scripting", script::COMMANDS),
     ("pubsub", pubsub::COMMANDS),

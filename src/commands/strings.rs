@@ -1,13 +1,15 @@
 //! Strings, for the cache that sits beside a guard.
 
+use std::borrow::Cow;
+
 use smallvec::SmallVec;
 
 use super::conditions::Comparison;
 use super::expiry::{Deadline, Unit};
 use crate::engine::context::{Context, Keyword, integer};
-use crate::engine::error::{Error, Result, SYNTAX, error, wrong_arity};
+use crate::engine::error::{Error, Result, SYNTAX, WRONG_TYPE, error, wrong_arity};
 use crate::engine::table::{Command, Flags, Handler::One, Keys};
-use crate::keyspace::{Entry, Expiry, Key, KeyChange, Text, Txn};
+use crate::keyspace::{AnyString, Entry, Expiry, Key, KeyChange, Txn};
 use crate::node::Stat;
 use crate::resp::{Args, parse_float};
 
@@ -200,15 +202,28 @@ pub const COMMANDS: &[Command] = &[
 ];
 
 #[inline]
-pub(super) fn text<'t>(txn: &'t Txn, key: Key) -> Result<Option<&'t [u8]>> {
-    Ok(txn.read_as::<Text>(key)?)
+fn string<'t>(txn: &'t Txn, key: Key) -> Result<Option<AnyString<'t>>> {
+    Ok(txn.read(key).map(AnyString::of).transpose()?)
+}
+
+#[inline]
+pub(super) fn text<'t>(txn: &'t Txn, key: Key) -> Result<Option<Cow<'t, [u8]>>> {
+    Ok(string(txn, key)?.map(AnyString::contiguous))
 }
 
 /// Replies with the key's string or a null, and returns which.
 #[inline]
 fn reply_with_text(ctx: &mut Context, key: Key) -> Result<bool> {
-    let text = text(&ctx.txn, key)?;
-    ctx.reply.bulk_or_null(text);
+    let text = string(&ctx.txn, key)?;
+    match text {
+        None => ctx.reply.null(),
+        Some(AnyString::Text(text)) => ctx.reply.bulk(text),
+        Some(bitmap) => {
+            // Some libraries fetch the whole filter, and look for its zeros themselves.
+            ctx.gate.admit_absence()?;
+            ctx.reply.bulk_of_pieces(bitmap.size(), bitmap.pieces(0..bitmap.size()));
+        }
+    }
     ctx.tally.add(if text.is_some() { Stat::KeyHits } else { Stat::KeyMisses }, 1);
     Ok(text.is_some())
 }
@@ -280,8 +295,9 @@ impl<'a> Options<'a> {
         if self.must_exist.is_some_and(|must_exist| must_exist != txn.get(key).is_some()) {
             return Ok(false);
         }
-        self.comparison
-            .map_or(Ok(true), |(comparison, operand)| comparison.holds(text(txn, key)?, operand))
+        self.comparison.map_or(Ok(true), |(comparison, operand)| {
+            comparison.holds(text(txn, key)?.as_deref(), operand)
+        })
     }
 
     fn expiry(&self, ctx: &Context, command: &[u8]) -> Result<Option<Expiry>> {
@@ -350,8 +366,9 @@ fn mget(ctx: &mut Context, args: Args) -> Result {
         let keys: SmallVec<[Key; 64]> = names.iter().map(|name| ctx.key(name)).collect();
         ctx.txn.prefetch(keys.iter().copied());
         for key in keys {
-            if reply_with_text(ctx, key).is_err() {
-                ctx.reply.null();
+            match reply_with_text(ctx, key) {
+                Err(error) if error == WRONG_TYPE => ctx.reply.null(),
+                outcome => drop(outcome?),
             }
         }
     }
@@ -392,7 +409,7 @@ fn msetnx(ctx: &mut Context, args: Args) -> Result {
 
 fn increment(ctx: &mut Context, args: Args, amount: i64) -> Result {
     let key = ctx.key(args.at(1));
-    let old = text(&ctx.txn, key)?.map_or(Ok(0), integer)?;
+    let old = text(&ctx.txn, key)?.map_or(Ok(0), |text| integer(&text))?;
     let new = old.checked_add(amount).ok_or("ERR increment or decrement would overflow")?;
     store_keeping_expiry(ctx, key, itoa::Buffer::new().format(new).as_bytes())?;
     ctx.reply.integer(new);
@@ -405,7 +422,7 @@ fn decrby(ctx: &mut Context, args: Args) -> Result {
 
 fn incrbyfloat(ctx: &mut Context, args: Args) -> Result {
     let key = ctx.key(args.at(1));
-    let old = text(&ctx.txn, key)?.map_or(Some(0.0), parse_float).ok_or(NOT_FLOAT)?;
+    let old = text(&ctx.txn, key)?.map_or(Some(0.0), |text| parse_float(&text)).ok_or(NOT_FLOAT)?;
     let amount = parse_float(args.at(2)).ok_or(NOT_FLOAT)?;
     if !(old + amount).is_finite() {
         return Err(error("ERR increment would produce NaN or Infinity"));
@@ -422,7 +439,7 @@ fn incrbyfloat(ctx: &mut Context, args: Args) -> Result {
 
 /// Writes `part` at `offset`, by default at the end, and replies with the new length.
 fn splice(ctx: &mut Context, key: Key, offset: Option<usize>, part: &[u8]) -> Result {
-    let old_len = text(&ctx.txn, key)?.map(<[u8]>::len);
+    let old_len = string(&ctx.txn, key)?.map(AnyString::size);
     let start = offset.unwrap_or(old_len.unwrap_or(0));
     let end = if part.is_empty() { 0 } else { start + part.len() };
     if end > ctx.session.settings.max_bulk.0 {
@@ -459,20 +476,22 @@ fn setrange(ctx: &mut Context, args: Args) -> Result {
 }
 
 fn strlen(ctx: &mut Context, args: Args) -> Result {
-    ctx.reply.integer(text(&ctx.txn, ctx.key(args.at(1)))?.map_or(0, <[u8]>::len));
+    ctx.reply.integer(string(&ctx.txn, ctx.key(args.at(1)))?.map_or(0, AnyString::size));
     Ok(())
 }
 
 fn getrange(ctx: &mut Context, args: Args) -> Result {
     let start = integer(args.at(2))?;
     let end = integer(args.at(3))?;
-    let text = text(&ctx.txn, ctx.key(args.at(1)))?.unwrap_or_default();
+    let text = string(&ctx.txn, ctx.key(args.at(1)))?.unwrap_or_default();
+    if let AnyString::Bitmap(_) = text {
+        ctx.gate.admit_absence()?;
+    }
     let from_start = |index: i64| {
-        if index < 0 { (index + text.len() as i64).max(0) as usize } else { index as usize }
+        if index < 0 { (index + text.size() as i64).max(0) as usize } else { index as usize }
     };
-    let range = from_start(start)..(from_start(end) + 1).min(text.len());
-    ctx.reply.bulk(
-        text.get(range).filter(|_| start <= end || start >= 0 || end >= 0).unwrap_or_default(),
-    );
+    let range = from_start(start)..(from_start(end) + 1).min(text.size());
+    let range = if end < start && start < 0 { 0..0 } else { range };
+    ctx.reply.bulk_of_pieces(range.len(), text.pieces(range));
     Ok(())
 }

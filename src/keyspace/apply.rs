@@ -82,6 +82,7 @@ impl Txn<'_> {
     ) -> Result<(), WriteError> {
         match value {
             OwnedValue::Filter(stored) => self.restore_filter(key, stored, received),
+            OwnedValue::Bitmap(bitmap) => self.restore_bitmap(key, bitmap),
             OwnedValue::Text(text) => {
                 self.check_text_fits(text.len())?;
                 self.apply(key, KeyChange::SetText { text: &text, expiry: Expiry::NEVER })
@@ -151,6 +152,7 @@ impl Txn<'_> {
                 self.modify(key, |entry| entry.splice(offset as usize, text))?
                     .ok_or(FilterError::NoMemory(needed))?;
             }
+            KeyChange::Bitmap(change) => self.perform_on_bitmap(key, change)?,
             KeyChange::CreateFilter { header } => {
                 let stored = StoredFilter::new(Blueprint::decode(header)?.build()?);
                 self.put(key, Entry::new(key.name, stored, Expiry::NEVER));

@@ -9,6 +9,7 @@
 
 use bytes::{Buf, BufMut};
 
+use super::bitmap_change::BitmapChange;
 use super::{DATABASES, Expiry, Key};
 use crate::filter::{Digest, Edit, FilterError, positions};
 
@@ -43,6 +44,7 @@ pub enum KeyChange<'a> {
         counts: &'a [u8],
     },
     Filter(FilterChange<'a>),
+    Bitmap(BitmapChange<'a>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -80,10 +82,10 @@ pub enum Generation {
 
 /// Every change is a code, a database, a name, and those of these fields that its code has.
 #[derive(Default)]
-struct Fields<'a> {
-    number: Option<u64>,
-    other: Option<Key<'a>>,
-    bytes: Option<&'a [u8]>,
+pub(super) struct Fields<'a> {
+    pub number: Option<u64>,
+    pub other: Option<Key<'a>>,
+    pub bytes: Option<&'a [u8]>,
 }
 
 impl Fields<'_> {
@@ -112,6 +114,7 @@ impl<'a> Change<'a> {
     /// The keys whose stripes it needs, or `None` if it needs all.
     pub(super) fn keys(self) -> Option<[Key<'a>; 2]> {
         match self {
+            Self::Key(_, KeyChange::Bitmap(BitmapChange::Combine { .. })) => None,
             Self::Key(
                 key,
                 KeyChange::Rename(other)
@@ -124,6 +127,7 @@ impl<'a> Change<'a> {
                 | KeyChange::Expire(_)
                 | KeyChange::SetText { .. }
                 | KeyChange::Splice { .. }
+                | KeyChange::Bitmap(_)
                 | KeyChange::CreateFilter { .. }
                 | KeyChange::Filter(_),
             ) => Some([key, key]),
@@ -166,6 +170,7 @@ impl<'a> Change<'a> {
             8 => KeyChange::Splice { offset: input.try_get_u64_le()?, text: take_bytes(input)? },
             9 => KeyChange::CreateFilter { header: take_bytes(input)? },
             10 => KeyChange::Merge { source: take_key(input)?, counts: take_bytes(input)? },
+            128..=135 => KeyChange::Bitmap(BitmapChange::decode(code, input)?),
             _ => KeyChange::Filter(FilterChange::decode(code, input)?),
         };
         Ok(Self::Key(key, change))
@@ -224,6 +229,7 @@ impl<'a> KeyChange<'a> {
                 (10, Fields { other: Some(source), bytes: Some(counts), ..none })
             }
             Self::Filter(change) => change.fields(),
+            Self::Bitmap(change) => change.fields(),
         }
     }
 }
@@ -348,7 +354,7 @@ fn put_key(out: &mut Vec<u8>, key: Key) {
     put_bytes(out, key.name);
 }
 
-fn take_bytes<'a>(input: &mut &'a [u8]) -> Result<&'a [u8], FilterError> {
+pub(super) fn take_bytes<'a>(input: &mut &'a [u8]) -> Result<&'a [u8], FilterError> {
     let len = input.try_get_u32_le()? as usize;
     input.split_off(..len).ok_or(FilterError::Malformed)
 }

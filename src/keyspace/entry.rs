@@ -5,7 +5,9 @@ use super::index::ShortHash;
 use super::stamp::Stamp;
 use super::stored_filter::StoredFilter;
 use super::usage::{Counter, Usage};
-use super::value::{OwnedValue, Retention, Text, TextImage, Value, ValueImage, Variant, allocated};
+use super::value::{
+    Bitmap, OwnedValue, Retention, Text, TextImage, Value, ValueImage, Variant, allocated,
+};
 use super::{Generation, WriteError};
 use crate::filter::{Filter, prefetch};
 
@@ -226,6 +228,9 @@ impl Entry {
 
     /// Overwrites a string from `offset` on, padding it with zeros. `None` if there is no memory.
     pub(super) fn splice(&mut self, offset: usize, part: &[u8]) -> Option<()> {
+        if let Some(bitmap) = self.value_mut::<Bitmap>() {
+            return bitmap.splice(offset, part);
+        }
         let Body::Short(bytes) = &self.body else {
             return self.value_mut::<Text>()?.splice(offset, part);
         };
@@ -234,6 +239,18 @@ impl Entry {
         text.splice(offset, part)?;
         self.body = Body::of(name, text.into());
         Some(())
+    }
+
+    /// Its value must be a string that is no bitmap yet.
+    pub(super) fn make_bitmap(&mut self) -> Result<(), WriteError> {
+        let text = Text::view_of(self.value()).ok_or(WriteError::Inapplicable)?;
+        self.body = Body::of(self.name(), Bitmap::of(text)?.into());
+        Ok(())
+    }
+
+    /// As [`bytes_for`](Self::bytes_for), for any value but a short string.
+    pub(super) fn boxed_bytes_for(name: &[u8], value_bytes: usize) -> usize {
+        Self::bytes_for(name, value_bytes + size_of::<Boxed>())
     }
 
     /// About what an entry takes whose name and value are this long.

@@ -33,6 +33,11 @@ impl Headroom {
         Self { is_limited, unseen_bytes: Box::default() }
     }
 
+    #[inline]
+    pub fn is_limited(&self) -> bool {
+        self.is_limited
+    }
+
     /// For a write that allocates `bytes` in small parts, or in a way that can fail safely.
     #[inline]
     pub fn admits(&self, bytes: usize) -> bool {

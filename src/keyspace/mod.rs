@@ -4,6 +4,8 @@
 //! and appends them to the [`Journal`] as one record before it lets go.
 
 mod apply;
+mod bitmap_access;
+mod bitmap_change;
 mod change;
 mod compaction;
 mod dumps;
@@ -32,6 +34,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use parking_lot::RwLock;
 
+pub use bitmap_access::BitmapEditor;
 pub use change::{FilterChange, Generation, KeyChange};
 pub use entry::Entry;
 pub use eviction::Budget;
@@ -42,6 +45,7 @@ pub use snapshot::Saved;
 pub use stored_filter::{FilterImage, Readiness, Rebuild, StoredFilter};
 pub use txn::{Access, Authority, SHORT_WAIT, Txn};
 pub use usage::Counter;
+pub use value::{AnyString, BitOperator, Bitmap};
 pub use value::{OwnedValue, Text, Value, ValueImage, ValueType, WrongType};
 
 use crate::config::EvictionPolicy;

@@ -126,6 +126,19 @@ impl Stripe {
         Some((outcome, after.get(Counter::Bytes).saturating_sub(before.get(Counter::Bytes))))
     }
 
+    /// As [`modify`](Self::modify), for a change that no client can see, so watchers are not told.
+    pub fn modify_unnoticed<T>(
+        &mut self,
+        key: Key,
+        totals: &Totals,
+        change: impl FnOnce(&mut Entry) -> T,
+    ) -> Option<T> {
+        let watchers = std::mem::take(&mut self.watchers);
+        let outcome = self.modify(key, totals, change);
+        self.watchers = watchers;
+        outcome.map(|(outcome, _)| outcome)
+    }
+
     /// Gives a string new contents where it lies, if that alters none of the totals.
     #[inline]
     pub fn overwrite(

@@ -62,6 +62,8 @@ pub struct Txn<'a> {
     pub(super) long_key_at: usize,
     /// Memory promised to allocations that are under way.
     pub(super) reserved: usize,
+    /// The databases and names of strings that become bitmaps once their readers let go.
+    pub(super) unmarked: Vec<(u8, Box<[u8]>)>,
 }
 
 impl Keyspace {
@@ -77,6 +79,7 @@ impl Keyspace {
             changes: scratch,
             long_key_at: 0,
             reserved: 0,
+            unmarked: Vec::new(),
         }
     }
 }
@@ -211,6 +214,9 @@ impl<'a> Txn<'a> {
         }
         self.release_reservation();
         self.held.clear();
+        if !self.unmarked.is_empty() {
+            self.mark_what_was_read();
+        }
     }
 
     pub fn holds_stripes(&self) -> bool {

@@ -7,10 +7,7 @@ use crate::resp::{Args, Reply, parse_integer};
 /// The key whose string or filter a command that Bloomgate does not have may change or replace.
 pub fn overwritten_key(args: Args<'_>) -> Option<&[u8]> {
     match &args.at(0).to_ascii_uppercase()[..] {
-        b"BITOP" => args.get(2),
-        b"SETBIT" | b"BITFIELD" | b"PFADD" | b"PFMERGE" | b"PFCOUNT" | b"DELEX" | b"INCREX" => {
-            args.get(1)
-        }
+        b"PFADD" | b"PFMERGE" | b"PFCOUNT" | b"DELEX" | b"INCREX" => args.get(1),
         name if name.ends_with(b"STORE") => args.get(1),
         b"SORT" | b"GEORADIUS" | b"GEORADIUSBYMEMBER" => args.get(
             1 + args.iter().rposition(|word| word.to_ascii_uppercase().starts_with(b"STORE"))?,

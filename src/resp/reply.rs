@@ -90,6 +90,15 @@ impl Reply {
         }
     }
 
+    /// One string, of pieces that have `len` bytes in all.
+    pub fn bulk_of_pieces(&mut self, len: usize, pieces: impl Iterator<Item: AsRef<[u8]>>) {
+        if self.has_room_for(len) {
+            self.numbered(b'$', len);
+            pieces.for_each(|piece| self.raw(piece.as_ref()));
+            self.raw(b"\r\n");
+        }
+    }
+
     #[inline]
     pub fn bulk_or_null(&mut self, bytes: Option<impl AsRef<[u8]>>) {
         match bytes {

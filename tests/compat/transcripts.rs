@@ -227,6 +227,7 @@ transcripts! {
     connection: "connection" in "native",
     keys: "keys" in "native",
     strings: "strings" in "native",
+    bitmaps: "bitmaps" in "native",
     conditions: "conditions" in "native",
     transactions: "transactions" in "native",
 }

@@ -166,7 +166,7 @@ fn skipped_commands_are_counted_and_leave_no_stale_string() {
     #[rustfmt::skip]
     run_all(&mut primary, &[
         "MULTI", "LPUSH queue job", "SET inside 1", "EXEC",
-        "SET bits a", "SETBIT bits 0 1",
+        "SET sorted a", "ZUNIONSTORE sorted 1 none",
         "SET overwritten text", "RENAME queue overwritten",
     ]);
     wait_for_follower(&mut primary, &mut replica);

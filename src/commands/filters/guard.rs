@@ -8,7 +8,7 @@ use crate::engine::error::{Result, SYNTAX, wrong_arity};
 use crate::engine::table::{Command, Flags, Handler::*, Keys, Run, flags};
 use crate::filter::{BATCH, all, positions};
 use crate::guard::{Family, GuardError, Items, check, readiness, rebuild};
-use crate::keyspace::{Key, Value};
+use crate::keyspace::{AnyString, Key, Value};
 use crate::node::Stat;
 use crate::resp::{Args, parse_integer};
 
@@ -123,6 +123,10 @@ fn pass_or_stop(ctx: &mut Context, key: Key, items: ItemArgs, gets: Option<Args>
                 Some(Some(Value::Text(text))) => {
                     tally.add(Stat::KeyHits, 1);
                     reply.bulk(text);
+                }
+                Some(Some(Value::Bitmap(bitmap))) if !ctx.gate.may_be_behind => {
+                    tally.add(Stat::KeyHits, 1);
+                    reply.bulk(AnyString::Bitmap(bitmap).contiguous());
                 }
                 Some(_) => {
                     tally.add(Stat::KeyMisses, 1);

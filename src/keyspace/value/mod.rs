@@ -9,11 +9,14 @@
 //! reaches the value through `Txn::modify_as`. That counts its memory, tells its watchers, and
 //! sets its image aside for a running snapshot.
 
+mod bitmap;
 mod filter;
 mod text;
 
 use std::borrow::Borrow;
 
+pub(super) use bitmap::PAGE_BYTES;
+pub use bitmap::{AnyString, BitOperator, Bitmap};
 pub use text::{Text, TextImage};
 
 use super::WriteError;
@@ -179,5 +182,6 @@ macro_rules! value_types {
 // A type of more than 88 bytes goes in a box, or it would enlarge every entry that has a box.
 value_types! {
     Filter(StoredFilter),
+    Bitmap(Bitmap),
     Text(Text),
 }

@@ -6,7 +6,9 @@ use std::io::{self, BufRead, BufReader, Read, Seek, Write};
 use super::input::Input;
 use super::output::{Output, PIECE_BYTES};
 use super::value::{Encoding, type_byte, write_value};
-use super::{LACKS_ITEMS_NOTE, NEWEST_VERSION, RdbError, Result, WRITTEN_VERSION, crc64_digest};
+use super::{
+    BITMAP_NOTE, LACKS_ITEMS_NOTE, NEWEST_VERSION, RdbError, Result, WRITTEN_VERSION, crc64_digest,
+};
 use crate::keyspace::{
     DATABASES, Entry, Expiry, Keyspace, OwnedValue, Readiness, Saved, ValueImage, ValueType,
 };
@@ -100,6 +102,9 @@ pub fn write_file(
                 Readiness::LacksItems => write_note(&mut out, LACKS_ITEMS_NOTE, 1)?,
             }
         }
+        if let ValueImage::Bitmap(_) = image {
+            write_note(&mut out, BITMAP_NOTE, 1)?;
+        }
         if let Some(unix_millis) = expiry.unix_millis() {
             out.buffer.push(EXPIRY_MILLIS);
             out.buffer.extend(unix_millis.to_le_bytes());
@@ -187,6 +192,7 @@ pub fn read_file(file: impl Read + Seek, keyspace: Option<&Keyspace>) -> Result<
                     (SEED_NOTE, seed) => contents.origin.seed = seed,
                     (READY_NOTE, _) => next.readiness = Readiness::Ready,
                     (LACKS_ITEMS_NOTE, _) => next.readiness = Readiness::LacksItems,
+                    (BITMAP_NOTE, _) => next.is_bitmap = true,
                     (STREAM_DB_NOTE, Some(db)) => contents.stream_db = db.min(255) as u8,
                     _ => {}
                 }
@@ -202,7 +208,11 @@ pub fn read_file(file: impl Read + Seek, keyspace: Option<&Keyspace>) -> Result<
             }
             type_byte => {
                 input.string(&mut next.name)?;
-                let count = match Encoding::identify(&mut input, type_byte)? {
+                let encoding = match Encoding::identify(&mut input, type_byte)? {
+                    Ok(Encoding::Text) if next.is_bitmap => Ok(Encoding::Bitmap),
+                    other => other,
+                };
+                let count = match encoding {
                     Err(foreign) => {
                         contents.unsupported.entry(foreign.skip(&mut input)?).or_default()
                     }
@@ -226,6 +236,7 @@ pub fn read_file(file: impl Read + Seek, keyspace: Option<&Keyspace>) -> Result<
                 }
                 next.expiry = Expiry::NEVER;
                 next.readiness = Readiness::Undeclared;
+                next.is_bitmap = false;
             }
         }
     }
@@ -237,6 +248,7 @@ struct NextKey {
     name: Vec<u8>,
     expiry: Expiry,
     readiness: Readiness,
+    is_bitmap: bool,
 }
 
 fn read_entry(

@@ -2,8 +2,10 @@
 
 use std::io::{BufRead, Read};
 
+use super::output::PIECE_BYTES;
 use super::{RdbError, Result, field};
 use crate::filter::{Array, FilterError};
+use crate::keyspace::Bitmap;
 
 /// Three bytes of LZF give at most 264.
 const MAX_LZF_RATIO: u64 = 88;
@@ -133,6 +135,24 @@ impl<R: BufRead> Input<R> {
     pub fn string(&mut self, out: &mut Vec<u8>) -> Result<()> {
         let text = self.text()?;
         self.expand(text, out)
+    }
+
+    /// A string, straight into a bitmap's pages.
+    pub fn bitmap(&mut self) -> Result<Bitmap> {
+        let text = self.text()?;
+        let mut bytes = Vec::new();
+        let Text::Plain(mut left) = text else {
+            self.expand(text, &mut bytes)?;
+            return Ok(Bitmap::of(&bytes)?);
+        };
+        let mut bitmap = Bitmap::default();
+        while left > 0 {
+            let piece = left.min(PIECE_BYTES as u64);
+            self.expand(Text::Plain(piece), &mut bytes)?;
+            bitmap.append(&bytes)?;
+            left -= piece;
+        }
+        Ok(bitmap)
     }
 
     /// Returns about how long the string is.

@@ -28,6 +28,9 @@ const MODULE: u8 = 7;
 /// payload. Redis skips it in both places, so a filter in its layout can still go back.
 const LACKS_ITEMS_NOTE: &[u8] = b"bloomgate-lacks-items";
 
+/// Marks a string that is a bitmap, in the same two places.
+const BITMAP_NOTE: &[u8] = b"bloomgate-bitmap";
+
 /// The tags of a module value's fields.
 mod field {
     pub const END: u64 = 0;

@@ -6,6 +6,7 @@ use bytes::BufMut;
 
 use super::field;
 use crate::filter::{View, is_all_zero};
+use crate::keyspace::Bitmap;
 
 /// Small enough to stay in the cache between being copied, checksummed and written.
 pub const PIECE_BYTES: usize = 256 << 10;
@@ -46,6 +47,15 @@ impl Output<'_> {
         self.length(bytes.len() as u64);
         bytes.chunks(PIECE_BYTES).try_for_each(|piece| {
             self.buffer.extend_from_slice(piece);
+            self.drain_from(PIECE_BYTES)
+        })
+    }
+
+    /// As a string.
+    pub fn bitmap(&mut self, bitmap: Bitmap) -> io::Result<()> {
+        self.length(bitmap.size() as u64);
+        bitmap.drain(|page| {
+            self.buffer.extend_from_slice(page);
             self.drain_from(PIECE_BYTES)
         })
     }

@@ -3,7 +3,9 @@
 use super::input::Input;
 use super::output::Output;
 use super::value::{Encoding, dump_value};
-use super::{LACKS_ITEMS_NOTE, NEWEST_VERSION, RdbError, Result, WRITTEN_VERSION, crc64};
+use super::{
+    BITMAP_NOTE, LACKS_ITEMS_NOTE, NEWEST_VERSION, RdbError, Result, WRITTEN_VERSION, crc64,
+};
 use crate::keyspace::{OwnedValue, Readiness, Value};
 
 pub fn dump(value: Value) -> Result<Vec<u8>> {
@@ -12,6 +14,9 @@ pub fn dump(value: Value) -> Result<Vec<u8>> {
     let mut payload = out.buffer;
     if matches!(value, Value::Filter(stored) if stored.lacks_items()) {
         payload.extend(LACKS_ITEMS_NOTE);
+    }
+    if let Value::Bitmap(_) = value {
+        payload.extend(BITMAP_NOTE);
     }
     payload.extend(WRITTEN_VERSION.to_le_bytes());
     payload.extend(crc64(&payload).to_le_bytes());
@@ -43,9 +48,10 @@ impl<'a> Payload<'a> {
             Encoding::identify(&mut input, type_byte)?.or(Err(RdbError::UnknownType(type_byte)))?;
         let value = &body[body.len() - input.left() as usize..];
         let bytes = encoding.measure(&mut input)?;
-        let readiness = match (encoding, &body[body.len() - input.left() as usize..]) {
-            (_, []) => Readiness::Undeclared,
-            (Encoding::Filter(_), LACKS_ITEMS_NOTE) => Readiness::LacksItems,
+        let (encoding, readiness) = match (encoding, &body[body.len() - input.left() as usize..]) {
+            (_, []) => (encoding, Readiness::Undeclared),
+            (Encoding::Text, BITMAP_NOTE) => (Encoding::Bitmap, Readiness::Undeclared),
+            (Encoding::Filter(_), LACKS_ITEMS_NOTE) => (encoding, Readiness::LacksItems),
             _ => return Err(RdbError::Malformed("it goes on after its value")),
         };
         Ok(Self { encoding, value, readiness, bytes })

@@ -13,13 +13,14 @@ use crate::keyspace::{FilterImage, OwnedValue, Readiness, Text, Value, ValueImag
 pub fn type_byte(image: &ValueImage) -> u8 {
     match image {
         ValueImage::Filter(_) => MODULE,
-        ValueImage::Text(_) => STRING,
+        ValueImage::Bitmap(_) | ValueImage::Text(_) => STRING,
     }
 }
 
 pub fn write_value(out: &mut Output, image: ValueImage) -> io::Result<()> {
     match image {
         ValueImage::Filter(image) => write_filter(out, *image),
+        ValueImage::Bitmap(bitmap) => out.bitmap(bitmap),
         ValueImage::Text(text) => out.string(&text),
     }
 }
@@ -46,6 +47,10 @@ pub fn dump_value(out: &mut Output, value: Value) -> Result<()> {
                 },
             )?
         }
+        Value::Bitmap(bitmap) => {
+            begin(STRING, bitmap.size())?;
+            out.bitmap(bitmap.clone())?
+        }
         Value::Text(text) => {
             begin(STRING, text.len())?;
             out.string(text)?
@@ -58,6 +63,8 @@ pub fn dump_value(out: &mut Output, value: Value) -> Result<()> {
 #[derive(Clone, Copy)]
 pub enum Encoding {
     Filter(ModuleType),
+    /// A string that a note marks.
+    Bitmap,
     Text,
 }
 
@@ -87,6 +94,7 @@ impl Encoding {
     pub fn value_type(self) -> ValueType {
         match self {
             Self::Filter(_) => ValueType::Filter,
+            Self::Bitmap => ValueType::Bitmap,
             Self::Text => ValueType::Text,
         }
     }
@@ -94,6 +102,7 @@ impl Encoding {
     pub fn read(self, input: &mut Input<impl BufRead>) -> Result<OwnedValue> {
         match self {
             Self::Filter(module) => Ok(read_filter(input, module)?.into()),
+            Self::Bitmap => Ok(input.bitmap()?.into()),
             Self::Text => {
                 let mut text = Vec::new();
                 input.string(&mut text)?;
@@ -105,7 +114,7 @@ impl Encoding {
     pub fn skip(self, input: &mut Input<impl BufRead>) -> Result<()> {
         match self {
             Self::Filter(_) => input.skip_fields().map(drop),
-            Self::Text => input.skip_string().map(drop),
+            Self::Bitmap | Self::Text => input.skip_string().map(drop),
         }
     }
 
@@ -113,7 +122,7 @@ impl Encoding {
     pub fn measure(self, input: &mut Input<impl BufRead>) -> Result<usize> {
         match self {
             Self::Filter(module) => measure_filter(input, module),
-            Self::Text => Ok(input.skip_string()? as usize),
+            Self::Bitmap | Self::Text => Ok(input.skip_string()? as usize),
         }
     }
 }
