@@ -7,6 +7,8 @@
 pub mod filter;
 
 #[cfg(feature = "server")]
+mod access;
+#[cfg(feature = "server")]
 mod cli;
 #[cfg(feature = "server")]
 mod commands;

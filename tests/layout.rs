@@ -15,6 +15,7 @@ const LAYERS: &[&[&str]] = &[
     &["persist"],
     &["keyspace"],
     &["config"],
+    &["access"],
     &["filter", "resp"],
 ];
 
@@ -22,6 +23,7 @@ const IO_AND_CLOCKS: &[&str] = &["std::fs", "std::net", "tokio", "Instant", "Sys
 
 /// What a module must not even mention.
 const BANNED: &[(&str, &[&str])] = &[
+    ("access", IO_AND_CLOCKS),
     ("failover", IO_AND_CLOCKS),
     ("failover", &["crate::resp", "crate::persist", "crate::keyspace", "std::thread"]),
     ("filter", IO_AND_CLOCKS),

@@ -106,6 +106,9 @@ const MADD: &str = "BF.MADD f @new*100";
 const ABSENT: &str = "BF.MEXISTS f @new*100";
 const PRESENT: &str = "BF.MEXISTS f @old*100";
 const SET: &str = "SET @next 0123456789abcdef";
+/// A row under these should cost at most 5% more than the same row without.
+const RESTRICTED: &[&str] =
+    &["--aclfile", concat!(env!("CARGO_MANIFEST_DIR"), "/benches/server/restricted.acl")];
 const CF_FILL: &str = "CF.INSERT f ITEMS @new*100";
 
 /// With no filter to ask, all that is left is the round trip, decoding and replying.
@@ -166,6 +169,10 @@ pub fn targets() -> Vec<Workload> {
             .filled(CF_FILL, 5 * M)
             .expecting(FEW),
         strings("GET, pipeline 64", "GET @key"),
+        strings("GET, pipeline 64, under an ACL user", "GET @key").under(RESTRICTED),
+        absent("BF.EXISTS, pipeline 64, under an ACL user", 5.0, "BF.EXISTS f @new")
+            .pipelined()
+            .under(RESTRICTED),
         strings("SET, pipeline 64", "SET @key 0123456789abcdef"),
         redis_layout("BF.MADD x100, RedisBloom's layout", SMALL, MADD).fresh(6 * M),
         redis_layout("BF.MEXISTS x100, RedisBloom's layout", SMALL, ABSENT)

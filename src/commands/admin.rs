@@ -246,7 +246,12 @@ fn config_set(ctx: &mut Context, args: Args) -> Result {
     }
     // Applied afresh, since another client may have changed other settings meanwhile.
     let change = |settings: &mut Settings| {
-        changes.iter().for_each(|(setting, value)| drop((setting.set)(settings, value)))
+        changes.iter().for_each(|(setting, value)| drop((setting.set)(settings, value)));
+        // Even if it is unchanged, since `ACL SETUSER` may have given other passwords since.
+        if changes.iter().any(|(setting, value)| setting.name == "requirepass" && !value.is_empty())
+        {
+            settings.apply_password();
+        }
     };
     let names_log =
         changes.iter().any(|(setting, _)| matches!(setting.name, "appendonly" | "appendfsync"));

@@ -76,7 +76,7 @@ pub const COMMANDS: &[Command] = &[
         keys: Keys::None,
         flags: OTHERS,
         run: One(kill),
-        syntax: "<address | [ID id] [TYPE <NORMAL | MASTER | REPLICA | PUBSUB>] [ADDR address] [LADDR address] [MAXAGE seconds] [SKIPME <YES | NO>]>",
+        syntax: "<address | [ID id] [TYPE <NORMAL | MASTER | REPLICA | PUBSUB>] [USER username] [ADDR address] [LADDR address] [MAXAGE seconds] [SKIPME <YES | NO>]>",
         summary: "Closes connections.",
     },
 ];
@@ -141,7 +141,7 @@ fn describe(client: &Client, now: u64) -> String {
         ClientKind::Primary => "M",
     };
     format!(
-        "id={} addr={} laddr={} name={} age={} idle={} flags={flags} db={} sub={} psub={} ssub=0 multi={} tot-mem={} cmd={} user=default resp={} lib-name={} lib-ver={}\n",
+        "id={} addr={} laddr={} name={} age={} idle={} flags={flags} db={} sub={} psub={} ssub=0 multi={} tot-mem={} cmd={} user={} resp={} lib-name={} lib-ver={}\n",
         client.id,
         client.address(),
         local_address(client),
@@ -158,6 +158,7 @@ fn describe(client: &Client, now: u64) -> String {
             .load(Relaxed)
             .checked_sub(1)
             .map_or("NULL", |index| TABLE.rows[index].name),
+        profile.user(),
         2 + u8::from(profile.resp3),
         profile.library,
         profile.library_version,
@@ -213,6 +214,12 @@ fn kill(ctx: &mut Context, args: Args) -> Result {
                 })
             })?,
             (b"TYPE", _) => retain_type(&mut clients, value)?,
+            (b"USER", _) if ctx.session.settings.users.get(value).is_none() => {
+                return Err(format!("ERR No such user '{}'", echo(value)).into());
+            }
+            (b"USER", _) => {
+                clients.retain(|client| client.profile.lock().user().as_bytes() == value)
+            }
             (b"ADDR", _) => clients.retain(|client| client.address().as_bytes() == value),
             (b"LADDR", _) => clients.retain(|client| local_address(client).as_bytes() == value),
             (b"SKIPME", _)

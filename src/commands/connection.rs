@@ -4,6 +4,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use super::client::checked_name;
 use super::{REDIS_VERSION, admin, keys};
+use crate::access::DEFAULT_USER;
 use crate::engine::context::{Context, Keyword};
 use crate::engine::error::{Result, SYNTAX, echo, error, wrong_arity};
 use crate::engine::session::Interrupt;
@@ -51,7 +52,7 @@ pub const COMMANDS: &[Command] = &[
         flags: LOGS_IN,
         run: One(auth),
         syntax: "[username] password",
-        summary: "Authenticates; the only user is default.",
+        summary: "Logs in as a user, or as the default one.",
     },
     Command {
         name: "select",
@@ -117,21 +118,20 @@ fn echo_message(ctx: &mut Context, args: Args) -> Result {
 }
 
 fn log_in(ctx: &mut Context, user: &[u8], password: &[u8]) -> Result {
-    if !ctx.node.accepts_password(password) || user != b"default" {
+    if !ctx.session.log_in(user, password) {
         return Err(error("WRONGPASS invalid username-password pair or user is disabled."));
     }
-    ctx.session.authenticated = true;
     Ok(())
 }
 
 fn auth(ctx: &mut Context, args: Args) -> Result {
     match args.len() {
-        2 if ctx.session.settings.password.is_none() => {
+        2 if ctx.session.settings.users.default_user().needs_no_password => {
             return Err(error(
                 "ERR AUTH <password> called without any password configured for the default user. Are you sure your configuration is correct?",
             ));
         }
-        2 => log_in(ctx, b"default", args.at(1))?,
+        2 => log_in(ctx, DEFAULT_USER.as_bytes(), args.at(1))?,
         3 => log_in(ctx, args.at(1), args.at(2))?,
         _ => return Err(SYNTAX),
     }
@@ -200,7 +200,7 @@ fn reset(ctx: &mut Context, _: Args) -> Result {
     (session.queue, session.watch, session.db) = Default::default();
     session.resp3 = false;
     ctx.reply.resp3 = false;
-    session.authenticated = session.settings.password.is_none();
+    session.log_out();
     ctx.reply.status("RESET");
     Ok(())
 }

@@ -76,6 +76,7 @@ pub const COMMANDS: &[Command] = &[
         syntax: "command [argument...]",
         summary: "Returns the keys that a request names.",
     },
+    help_row("acl|help"),
     help_row("client|help"),
     help_row("command|help"),
     help_row("config|help"),
@@ -143,8 +144,11 @@ impl Described {
             if let Keys::Range { first, last, step } = keys { [first, last, step] } else { [0; 3] };
         // A `last` past the end becomes -1, which is how Redis says so too.
         positions.into_iter().for_each(|position| reply.integer(position as isize));
-        // ACL categories, tips and key specifications are for features that we lack.
-        (0..3).for_each(|_| reply.set(0));
+        let categories = self.row.map_or(Vec::new(), |row| row.categories.names());
+        reply.set(categories.len());
+        categories.iter().for_each(|name| reply.status(format_args!("@{name}")));
+        // Tips and key specifications are for features that we lack.
+        (0..2).for_each(|_| reply.set(0));
         reply.array(self.subcommands.len());
         self.subcommands.iter().for_each(|(_, row)| Self::of_row(row).write_info(reply));
     }

@@ -3,6 +3,7 @@
 //! To add a command, add a row to its family's `COMMANDS` and write its handler beside it.
 //! Dispatch, key locking, `COMMAND` and the docs all follow from the row.
 
+mod acl;
 mod admin;
 mod bitmaps;
 mod client;
@@ -23,6 +24,7 @@ mod transaction;
 
 use std::sync::LazyLock;
 
+pub use acl::load_users;
 pub use replication::LINK_VERSION;
 
 use crate::engine::table::{Command, Table};
@@ -45,6 +47,7 @@ const FAMILIES: &[(&str, &[Command])] = &[
     ("connection", connection::COMMANDS),
     ("connection", client::COMMANDS),
     ("replication", replication::COMMANDS),
+    ("server", acl::COMMANDS),
     ("server", admin::COMMANDS),
     ("server", info::COMMANDS),
     ("server", introspection::COMMANDS),

@@ -250,6 +250,10 @@ fn replconf(ctx: &mut Context, args: Args) -> Result {
                 ));
             }
             (b"LINK", b"control") if *is_bloomgate => {
+                // The link carries votes, so it is only for a user that may be a replica.
+                if !ctx.session.table.allows_named(&ctx.session.user, "psync") {
+                    return Err(error("NOPERM a server of the group needs REPLCONF and PSYNC"));
+                }
                 let peer = ctx.session.client.addresses.map(|(peer, _)| peer.ip().to_canonical());
                 ctx.reply
                     .bulk(ip.clone().or(peer.map(|peer| peer.to_string())).unwrap_or_default());

@@ -9,13 +9,14 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use parking_lot::Mutex;
 
+use super::users::{self, UserLine};
 use super::{SETTINGS, Setting, Settings};
 use crate::resp::{quote, split_words};
 
 /// Redis's settings that mean nothing here, one a line.
 const IGNORED: &str = include_str!("ignored.txt");
 /// Ignoring these would let in clients or commands that the file shuts out.
-const RESTRICTING: [&str; 3] = ["user", "aclfile", "rename-command"];
+const RESTRICTING: [&str; 1] = ["rename-command"];
 /// Each of its lines adds to the earlier ones.
 const CUMULATIVE: &str = "save";
 const MAX_INCLUDE_DEPTH: usize = 16;
@@ -27,8 +28,6 @@ pub struct ConfigFile {
     /// Redis's settings in it that mean nothing here.
     pub ignored: BTreeSet<String>,
     seen: BTreeSet<&'static str>,
-    /// The SHA-256 of the password that a `user default` line demands.
-    password_hash: Option<String>,
 }
 
 /// Bytes, since a comment may be in any encoding.
@@ -50,32 +49,10 @@ fn parse_line(line: &[u8]) -> Result<Option<(String, Vec<String>)>> {
     Ok(Some((name.to_lowercase(), values.into())))
 }
 
-/// The password rule of the `user` line that Redis's own `CONFIG REWRITE` adds, if this is that line.
-fn default_user_password(rules: &str) -> Option<&str> {
-    let is_open = |rule: &&str| ["default", "on", "~*", "&*", "+@all"].contains(rule);
-    let (open, rest): (BTreeSet<_>, BTreeSet<_>) =
-        rules.split(' ').filter(|rule| *rule != "sanitize-payload").partition(is_open);
-    rest.first().copied().filter(|rule| {
-        open.len() == 5 && rest.len() == 1 && (*rule == "nopass" || rule.starts_with('#'))
-    })
-}
-
 impl ConfigFile {
     pub fn read(path: &Path) -> Result<Self> {
         let mut file = Self::default();
         file.include(path, 0)?;
-        let hash = |password: &String| {
-            let digest = ring::digest::digest(&ring::digest::SHA256, password.as_bytes());
-            digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect::<String>()
-        };
-        if file.password_hash.is_some()
-            && file.password_hash != file.settings.password.as_ref().map(hash)
-        {
-            bail!(
-                "{}: its user line has a password other than requirepass, and ignoring it would weaken access; remove the line and set requirepass",
-                path.display()
-            );
-        }
         Ok(file)
     }
 
@@ -112,11 +89,11 @@ impl ConfigFile {
                 bail!("the files include each other")
             }
             None if name == "include" => self.include(Path::new(&value), depth + 1)?,
-            None if name == "user"
-                && let Some(rule) = default_user_password(&value) =>
-            {
-                self.password_hash = rule.strip_prefix('#').map(String::from);
-            }
+            None if name == "user" => self.settings.user_lines.push(UserLine {
+                name: words[0].clone(),
+                rules: words[1..].into(),
+                is_included: depth > 0,
+            }),
             None if RESTRICTING.contains(&name.as_str()) => {
                 bail!(
                     "{name} is not supported, and ignoring it would weaken access; remove it and use requirepass or TLS client certificates"
@@ -148,7 +125,6 @@ pub fn rewrite(path: &Path, settings: impl FnOnce() -> Arc<Settings>) -> Result<
     let mut text = Vec::new();
     for line in lines(&fs::read(path)?) {
         let name = parse_line(line)?.map(|(name, _)| name).unwrap_or_default();
-        // A `user` line that was accepted only repeats requirepass, and would contradict a new one.
         if name != "user" && !changed.iter().any(|setting| setting.names().any(|own| own == name)) {
             text.extend([line, b"\n"].concat());
         }
@@ -159,11 +135,16 @@ pub fn rewrite(path: &Path, settings: impl FnOnce() -> Arc<Settings>) -> Result<
         }
         writeln!(text, "{} {}", setting.name, quote((setting.spell)(settings).as_bytes()))?;
     }
+    text.extend(users::rewritten_lines(settings, &stated.user_lines).bytes());
+    replace(path, &text)
+}
 
+/// All at once, keeping the file's permissions.
+pub(super) fn replace(path: &Path, text: &[u8]) -> Result<()> {
     let mut file =
         tempfile::NamedTempFile::new_in(path.parent().context("the file has no directory")?)?;
     file.as_file().set_permissions(fs::metadata(path)?.permissions())?;
-    file.write_all(&text)?;
+    file.write_all(text)?;
     file.as_file().sync_all()?;
     file.persist(path)?;
     Ok(fs::File::open(path.with_file_name("."))?.sync_all()?)

@@ -4,11 +4,13 @@ mod file;
 mod memory;
 mod table;
 pub mod tls;
+mod users;
 mod values;
 
 pub use file::{ConfigFile, rewrite};
 pub use memory::{AddressSpace, available_memory};
 pub use table::{SETTINGS, Settings};
+pub use users::save_users;
 pub use values::{
     Address, Bytes, ClientCertificates, DefaultLayout, EvictionPolicy, Fsync, LogLevel,
     RequiredReplicas, Value,

@@ -3,8 +3,10 @@
 use std::path::PathBuf;
 
 use super::memory::MemoryLimit;
+use super::users::UserLine;
 use super::values::*;
 use super::{Mutability, Setting, tls};
+use crate::access::{NewChannels, Users};
 
 macro_rules! settings {
     ($(
@@ -15,11 +17,19 @@ macro_rules! settings {
         #[derive(Clone, Debug, PartialEq)]
         pub struct Settings {
             $(#[doc = $help] pub $field: $type,)*
+            /// As the configuration file had them at start-up.
+            pub user_lines: Vec<UserLine>,
+            /// Kept here so that a change reaches the connections as that of a setting does.
+            pub users: Users,
         }
 
         impl Default for Settings {
             fn default() -> Self {
-                Self { $($field: Value::parse($default).expect(concat!("the default of ", $name)),)* }
+                Self {
+                    $($field: Value::parse($default).expect(concat!("the default of ", $name)),)*
+                    user_lines: Vec::new(),
+                    users: Users::default(),
+                }
             }
         }
 
@@ -63,8 +73,12 @@ settings! {
     Fixed "http-port" => http_port: u16 = "0";
     /// Without a password, serve only clients on this machine.
     Live "protected-mode" => protected_mode: bool = "yes";
-    /// The password that clients must give.
+    /// The password of the default user.
     Live "requirepass" => password: Option<String> = "";
+    /// A file of ACL users, in place of `user` lines. A relative path starts at `dir`.
+    Fixed "aclfile" => acl_file: Option<PathBuf> = "";
+    /// The channels of a user whose rules name none: resetchannels or allchannels.
+    Fixed "acl-pubsub-default" => new_channels: NewChannels = "resetchannels";
 
     /// The TLS port, or 0 for none.
     Fixed "tls-port" => tls_port: u16 = "0";
@@ -151,7 +165,7 @@ settings! {
     Fixed "replicaof" | "slaveof" => replica_of: Option<Address> = "";
     /// The password of the primary, and of the other servers of its group.
     Live "masterauth" => primary_password: Option<String> = "";
-    /// The user to authenticate as on a Redis primary.
+    /// The user to authenticate as on the primary, and on the other servers of its group.
     Live "masteruser" => primary_user: Option<String> = "";
     /// Whether writes wait for the replicas in sync, and replicas out of sync refuse checks.
     Live "replica-ack" => replica_ack: bool = "yes";

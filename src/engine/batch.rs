@@ -221,6 +221,10 @@ impl Context<'_> {
     fn dispatch(&mut self, step: &Step) -> Option<&'static Row> {
         let row = match self.vet(step) {
             Ok(row) => row,
+            Err(error) if step.run.count > 1 && error.0.starts_with("NOPERM") => {
+                self.dispatch_singly(step);
+                return None;
+            }
             Err(error) => {
                 self.reject(step, &error);
                 return None;
@@ -260,6 +264,17 @@ impl Context<'_> {
         Some(row)
     }
 
+    /// For a run of which the user may be allowed a part.
+    #[cold]
+    fn dispatch_singly(&mut self, step: &Step) {
+        for args in step.run.requests() {
+            let single = Step { run: Run { args, count: 1, ..step.run }, ..*step };
+            if let Some(row) = self.dispatch(&single) {
+                self.stats.add_to_command(row.index, CommandStat::Calls, 1);
+            }
+        }
+    }
+
     #[inline]
     fn vet(&self, step: &Step) -> Result<&'static Row, Error> {
         let opens_link = |row: &Row| matches!(row.name, "auth" | "replconf" | "psync");
@@ -278,6 +293,9 @@ impl Context<'_> {
         }
         if !self.session.authenticated && !row.flags.contains(Flags::BEFORE_AUTH) {
             return Err(NOT_AUTHENTICATED);
+        }
+        if let Some(denial) = self.denial(row, step.run) {
+            return Err(self.refusal(denial, row));
         }
         if self.session.subscriptions() > 0
             && !self.session.resp3

@@ -35,9 +35,10 @@ impl Context<'_> {
         Key::new(self.session.db, name)
     }
 
-    /// Runs a command whose stripes are held, and writes its replies, errors included.
+    /// Runs a command whose stripes are held, and writes its replies, errors included. The
+    /// caller has checked that the user may.
     #[inline]
-    pub fn call(&mut self, row: &'static Row, run: Run) {
+    pub(super) fn call(&mut self, row: &'static Row, run: Run) {
         let start = self.reply.buffer.len();
         let mut flags = row.flags;
         self.command = row.name;

@@ -8,6 +8,7 @@ mod batch;
 pub mod context;
 pub mod error;
 mod observe;
+mod permission;
 pub mod queue;
 mod release;
 pub mod session;

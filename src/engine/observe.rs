@@ -4,6 +4,7 @@ use std::fmt::Write;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use super::context::Context;
+use super::permission::{Denial, refusal_at_exec};
 use super::table::{Flags, Keys, Row, Run};
 use crate::node::{CommandStat, SlowCommand};
 use crate::resp::{Args, quote};
@@ -58,11 +59,31 @@ impl Context<'_> {
 
     /// Runs a command from inside `EXEC` or a script, whose own time includes it.
     pub fn call_nested(&mut self, row: &'static Row, run: Run, origin: Option<&str>) {
+        if let Some(denial) = self.denial(row, run) {
+            return self.refuse_nested(row, run, origin, denial);
+        }
         if self.node.monitors.any() {
             show_monitors(self, row, run, origin);
         }
         self.stats.add_to_command(row.index, CommandStat::Calls, run.count as u64);
         self.call(row, run);
+    }
+
+    #[cold]
+    fn refuse_nested(&mut self, row: &'static Row, run: Run, origin: Option<&str>, denial: Denial) {
+        if run.count > 1 {
+            // Some of them may be allowed.
+            for args in run.requests() {
+                self.call_nested(row, Run { args, count: 1, ..run }, origin);
+            }
+            return;
+        }
+        self.stats.add_to_command(row.index, CommandStat::Rejected, 1);
+        let error = match origin {
+            Some(_) => self.refusal_in_script(denial, row),
+            None => refusal_at_exec(denial),
+        };
+        self.reply_errors(&error, 1);
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::queue::{Queue, Watch};
 use super::table::Table;
+use crate::access::{Need, User};
 use crate::config::Settings;
 use crate::failover::Mark;
 use crate::node::{Client, ClientKind, Node, Profile};
@@ -64,6 +65,9 @@ pub struct Session {
     pub db: u8,
     pub resp3: bool,
     pub authenticated: bool,
+    pub user: Arc<User>,
+    /// Whether the user's rules forbid anything, so that its requests must be checked.
+    pub(super) is_restricted: bool,
     origin: Origin,
     /// The first command of a Redis upstream that failed here, and why.
     pub refused: Option<(&'static str, super::Error)>,
@@ -90,7 +94,9 @@ impl Session {
         let settings_version = node.settings_version();
         let settings = node.settings();
         Self {
-            authenticated: settings.password.is_none(),
+            authenticated: settings.users.are_open(),
+            user: Arc::clone(settings.users.default_user()),
+            is_restricted: !settings.users.default_user().is_unrestricted(),
             table,
             node,
             client,
@@ -127,6 +133,7 @@ impl Session {
         session.db = db;
         session.origin = Origin::RedisUpstream;
         session.authenticated = true;
+        session.is_restricted = false;
         session
     }
 
@@ -151,8 +158,47 @@ impl Session {
         if version != self.settings_version && !self.is_redis_upstream() {
             self.settings_version = version;
             self.settings = self.node.settings();
-            self.authenticated |= self.settings.password.is_none();
+            self.authenticated |= self.settings.users.are_open();
+            self.refresh_user();
         }
+    }
+
+    /// Whoever changed the users has closed the clients that they shut out, but may have missed one
+    /// that was just then logging in or subscribing.
+    #[cold]
+    fn refresh_user(&mut self) {
+        let current = self.settings.users.get(self.user.name.as_bytes()).filter(|user| {
+            self.channels.iter().all(|channel| user.channels.allow(channel, Need::all()))
+                && self.patterns.iter().all(|pattern| user.channels.allow_pattern(pattern))
+        });
+        match current {
+            Some(user) => self.act_as(Arc::clone(user)),
+            None => {
+                self.act_as(Arc::new(User::powerless(&self.user.name)));
+                self.stop_listening();
+                self.interrupt = Some(Interrupt::Close);
+            }
+        }
+    }
+
+    fn act_as(&mut self, user: Arc<User>) {
+        self.is_restricted = !user.is_unrestricted();
+        self.user = user;
+    }
+
+    /// Returns false, and changes nothing, if there is no such user with this password.
+    pub fn log_in(&mut self, name: &[u8], password: &[u8]) -> bool {
+        let Some(user) = self.settings.users.log_in(name, password).cloned() else { return false };
+        self.client.profile.lock().logged_in_as = Some(user.name.clone());
+        self.authenticated = true;
+        self.act_as(user);
+        true
+    }
+
+    pub fn log_out(&mut self) {
+        self.client.profile.lock().logged_in_as = None;
+        self.authenticated = self.settings.users.are_open();
+        self.act_as(Arc::clone(self.settings.users.default_user()));
     }
 
     /// Before authentication, just enough for `AUTH` and `HELLO`, and one request at a time so

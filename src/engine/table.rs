@@ -2,6 +2,7 @@
 
 use super::context::Context;
 use super::error::{Result, echo, wrong_arity};
+use crate::access::{Categories, Needs};
 use crate::keyspace::{Access, Key};
 use crate::resp::{Args, parse_integer};
 
@@ -155,7 +156,21 @@ pub struct Command {
 pub struct Row {
     pub index: usize,
     pub family: &'static str,
+    pub categories: Categories,
+    pub needs: Needs,
     command: &'static Command,
+}
+
+impl Row {
+    fn new(index: usize, family: &'static str, command: &'static Command) -> Self {
+        let mut flagged = Categories::empty();
+        flagged.set(Categories::READ, command.flags.contains(Flags::READ));
+        flagged.set(Categories::WRITE, command.flags.contains(Flags::WRITE));
+        flagged.set(Categories::ADMIN, command.flags.contains(Flags::ADMIN));
+        let categories = Categories::of_command(command.name, family, flagged);
+        let needs = Needs::of_command(command.name, categories);
+        Self { index, family, categories, needs, command }
+    }
 }
 
 impl std::ops::Deref for Row {
@@ -215,7 +230,7 @@ impl Table {
             .iter()
             .flat_map(|&(family, commands)| commands.iter().map(move |command| (family, command)));
         let rows =
-            commands.enumerate().map(|(index, (family, command))| Row { index, family, command });
+            commands.enumerate().map(|(index, (family, command))| Row::new(index, family, command));
         let rows: &[Row] = Vec::from_iter(rows).leak();
         let groups: &[Group] = group_by_first_word(rows).leak();
         let buckets = std::array::from_fn(|bucket| {

@@ -10,6 +10,7 @@ use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
 
 use super::mail::Mailbox;
+use crate::access::DEFAULT_USER;
 use crate::config::Settings;
 use crate::keyspace::unix_millis;
 
@@ -40,6 +41,13 @@ pub struct Profile {
     pub channels: usize,
     pub patterns: usize,
     pub queued: Option<usize>,
+    pub logged_in_as: Option<String>,
+}
+
+impl Profile {
+    pub fn user(&self) -> &str {
+        self.logged_in_as.as_deref().unwrap_or(DEFAULT_USER)
+    }
 }
 
 #[derive(Default)]

@@ -20,7 +20,6 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use parking_lot::{Mutex, RwLock};
-use subtle::ConstantTimeEq;
 
 pub use channels::Subscribers;
 pub use clients::{Client, ClientKind, Profile};
@@ -33,6 +32,7 @@ pub use stats::MAX_COMMANDS;
 pub use stats::{CommandStat, Shard, Stat, Tally};
 pub use upstream::{LinkState, Upstream};
 
+use crate::access::{Need, User};
 use crate::config::Settings;
 use crate::keyspace::{Budget, Keyspace};
 use crate::persist::{Machine, Storage, random_u64};
@@ -111,10 +111,10 @@ impl Node {
         self.settings_version.load(Ordering::Acquire)
     }
 
-    pub fn change_settings(&self, change: impl FnOnce(&mut Settings)) {
+    pub fn change_settings<T>(&self, change: impl FnOnce(&mut Settings) -> T) -> T {
         let mut current = self.settings.write();
         let settings = Arc::make_mut(&mut current);
-        change(settings);
+        let outcome = settings.change(change);
         self.keyspace.set_budget(Budget {
             max_bytes: settings.max_memory.bytes(),
             policy: settings.eviction,
@@ -122,6 +122,7 @@ impl Node {
         self.storage.log.backlog.set_sizes(settings.backlog_size.0, settings.output_limits.replica);
         log::set_max_level(settings.log_level.filter());
         self.settings_version.fetch_add(1, Ordering::Release);
+        outcome
     }
 
     /// For a change that may concern the log. If the log cannot follow, nothing changes. It blocks.
@@ -148,12 +149,24 @@ impl Node {
         used
     }
 
-    /// In constant time. Anything is accepted if there is no password.
-    pub fn accepts_password(&self, given: &[u8]) -> bool {
-        // Hashed first, so that not even the length shows in the time taken.
-        let hash = |password: &[u8]| ring::digest::digest(&ring::digest::SHA256, password);
-        self.settings().password.as_ref().is_none_or(|password| {
-            hash(password.as_bytes()).as_ref().ct_eq(hash(given).as_ref()).into()
-        })
+    /// Closes the clients whose user is gone, or has lost a channel that they listen to. The one
+    /// that made the change closes itself, after its reply.
+    pub fn close_clients_without_rights(&self, changer: &Client) {
+        let users = &self.settings().users;
+        let close_unless = |client: &Client, may_stay: &dyn Fn(&User) -> bool| {
+            let user = users.get(client.profile.lock().user().as_bytes());
+            if client.id != changer.id && !user.is_some_and(|user| may_stay(user)) {
+                client.kill();
+            }
+        };
+        self.clients.all().iter().for_each(|client| close_unless(client, &|_| true));
+        for (channel, clients) in self.channels.0.read().iter() {
+            let may_listen = |user: &User| user.channels.allow(channel, Need::all());
+            clients.values().for_each(|client| close_unless(client, &may_listen));
+        }
+        for (pattern, clients) in self.patterns.0.read().iter() {
+            let may_listen = |user: &User| user.channels.allow_pattern(pattern);
+            clients.values().for_each(|client| close_unless(client, &may_listen));
+        }
     }
 }

@@ -6,7 +6,8 @@ use anyhow::{Result, bail};
 use rustls::ClientConfig;
 
 use super::in_time;
-use crate::commands::LINK_VERSION;
+use crate::access::DEFAULT_USER;
+use crate::commands::{LINK_VERSION, TABLE};
 use crate::config::{Address, Settings};
 use crate::failover::Machine;
 use crate::node::Node;
@@ -38,6 +39,16 @@ fn own_port(settings: &Settings) -> u16 {
     }
 }
 
+/// `requirepass`, if no server can have joined the group without knowing it.
+fn shared_password(settings: &Settings) -> Option<&String> {
+    let mut others = settings.users.iter().filter(|user| user.name != DEFAULT_USER);
+    let is_only_way_in = !others.any(|user| TABLE.allows_named(user, "psync"));
+    settings
+        .password
+        .as_ref()
+        .filter(|password| is_only_way_in && settings.users.default_user().has_password(password))
+}
+
 impl Dialer {
     fn is_member(&self, address: &Address) -> bool {
         let is_named = |machine: &Machine| {
@@ -59,7 +70,7 @@ impl Dialer {
             if let Frame::Error(_) = call(&mut connection, &settings, &auth).await? {
                 bail!("it does not accept masterauth");
             }
-        } else if let Some(password) = settings.password.as_ref().filter(|_| self.is_member(to)) {
+        } else if let Some(password) = shared_password(&settings).filter(|_| self.is_member(to)) {
             // It has given us this password, so it probably has the same. If not, it will say NOAUTH.
             call(&mut connection, &settings, &["AUTH", password]).await?;
         }

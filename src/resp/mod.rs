@@ -1,6 +1,7 @@
 //! The wire protocol: decoding requests, writing replies, and the client's side of both.
 
 pub mod client;
+pub mod glob;
 mod reply;
 mod request;
 mod words;

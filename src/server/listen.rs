@@ -269,7 +269,7 @@ fn admit_past_limit(
 
 pub(super) fn is_shut_out(settings: &Settings, peer: SocketAddr) -> bool {
     settings.protected_mode
-        && settings.password.is_none()
+        && settings.users.default_user().needs_no_password
         && !peer.ip().to_canonical().is_loopback()
 }
 

@@ -30,6 +30,7 @@ const FOUNDERS_PAUSE: Duration = Duration::from_millis(150);
 /// Serves until a signal or `SHUTDOWN`.
 pub fn run(mut settings: Settings, config_file: Option<PathBuf>) -> Result<()> {
     end_process_on_panic();
+    crate::commands::load_users(&mut settings)?;
     fit_clients_to_descriptors(&mut settings);
     // Each client that waits long for a lock takes a thread, and the workers must not run out.
     let runtime = tokio::runtime::Builder::new_multi_thread()

@@ -224,6 +224,7 @@ transcripts! {
     cuckoo_in_the_redis_layout: "cuckoo" in "redis",
     scripting: "scripting" in "native",
     scripting_in_the_redis_layout: "scripting" in "redis",
+    acl: "acl" in "native",
     connection: "connection" in "native",
     keys: "keys" in "native",
     strings: "strings" in "native",

@@ -61,6 +61,36 @@ fn everything_but_health_needs_the_password() {
 }
 
 #[test]
+fn a_user_sees_what_its_commands_and_keys_allow() {
+    let site = Site::start(&["--requirepass", "secret"]);
+    let mut admin = site.server.connect();
+    admin.run("AUTH secret").assert_ok();
+    for command in [
+        "BF.RESERVE shop:mail 0.01 100",
+        "BF.RESERVE staff:mail 0.01 100",
+        "ACL SETUSER shop on >s %R~shop:* %W~staff:* +info +bf.stats",
+        "ACL SETUSER totals on >t ~* +info",
+        "ACL SETUSER app on >a ~* +@bloom",
+        "ACL SETUSER gone off >g ~* +@all",
+    ] {
+        admin.run(command).assert_ok();
+    }
+    for line in ["GET /metrics", "GET /api/status"] {
+        let seen = |credentials| {
+            let answer = site.ask(line, &[&basic(credentials)]);
+            (answer.status, answer.body.contains("shop:mail"), answer.body.contains("staff:mail"))
+        };
+        assert_eq!(seen("default:secret"), (200, true, true));
+        assert_eq!(seen("shop:s"), (200, true, false));
+        assert_eq!(seen("totals:t"), (200, false, false));
+        assert_eq!(seen("app:a"), (403, false, false));
+        for wrong in ["shop:secret", "default:s", "gone:g", "nobody:s"] {
+            assert_eq!(seen(wrong), (401, false, false), "{wrong}");
+        }
+    }
+}
+
+#[test]
 fn a_password_set_while_running_applies_at_once() {
     let site = Site::start(&[]);
     assert_eq!(site.ask("GET /metrics", &[]).status, 200);

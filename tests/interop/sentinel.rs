@@ -16,6 +16,9 @@ use crate::support::{Connection, Network, PATIENCE, Server, free_port, wait_unti
 const SERVICE: &str = "filters";
 /// Longer than a busy machine keeps a healthy server waiting.
 const DOWN_AFTER_MILLIS: u32 = 2000;
+/// As Redis's documentation gives it.
+const SENTINEL_USER: &str = "user sentinel on >secret allchannels +multi +slaveof +ping +exec +subscribe \
+    +config|rewrite +role +publish +info +client|setname +client|kill +script|kill";
 const ADDS_PER_PHASE: usize = 500;
 
 struct Sentinel {
@@ -31,6 +34,7 @@ impl Sentinel {
         let config = format!(
             "bind 127.0.0.1\nport {port}\n\
              sentinel monitor {SERVICE} 127.0.0.1 {primary} 2\n\
+             sentinel auth-user {SERVICE} sentinel\nsentinel auth-pass {SERVICE} secret\n\
              sentinel down-after-milliseconds {SERVICE} {DOWN_AFTER_MILLIS}\n\
              sentinel failover-timeout {SERVICE} 5000\n"
         );
@@ -89,6 +93,7 @@ impl Group {
         wait_until("the Sentinels know the group", || {
             sentinels.iter().all(|sentinel| sentinel.could_fail_over_to(replicas))
         });
+        assert_contains(&primary.run("CLIENT LIST").text(), " user=sentinel ");
         (group, sentinels)
     }
 
@@ -96,7 +101,8 @@ impl Group {
         let mut server = Server::new(&[]);
         let port = self.network.attach(server.port);
         let path = server.scratch("bloomgate.conf");
-        fs::write(&path, format!("{config}\nreplica-announce-port {port}\n")).unwrap();
+        fs::write(&path, format!("{config}\n{SENTINEL_USER}\nreplica-announce-port {port}\n"))
+            .unwrap();
         server.args = vec![path.display().to_string()];
         server.run();
         self.servers.push(server);

@@ -28,6 +28,8 @@ mod scripts;
 mod settings;
 mod snapshots;
 mod upgrade;
+mod user_files;
+mod users;
 
 use std::collections::BTreeMap;
 

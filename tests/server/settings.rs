@@ -36,11 +36,7 @@ fn a_bad_setting_stops_start_up_with_one_line() {
         "cannot read missing.conf",
     );
     assert_refused(with_file("loadmodule redisbloom.so ERROR_RATE 0.001", &[]), "bf-error-rate");
-    for restricting in
-        ["user alice on >secret ~* +get", "aclfile users.acl", "rename-command FLUSHALL \"\""]
-    {
-        assert_refused(with_file(restricting, &[]), "would weaken access");
-    }
+    assert_refused(with_file("rename-command FLUSHALL \"\"", &[]), "would weaken access");
 }
 
 #[test]

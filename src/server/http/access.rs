@@ -1,6 +1,7 @@
 //! Who may read the HTTP port.
 
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -8,7 +9,8 @@ use hyper::HeaderMap;
 use hyper::header::{AUTHORIZATION, HOST};
 use hyper::http::uri::Authority;
 
-use crate::node::Node;
+use crate::access::{DEFAULT_USER, User, Users};
+use crate::config::Settings;
 use crate::server::listen::is_shut_out;
 
 const PROTECTED: &str = "Bloomgate is in protected mode: without a password it serves only clients on its own machine. \
@@ -17,10 +19,15 @@ const FOREIGN_NAME: &str = "Without a password, Bloomgate answers its own machin
     Use one of those, or set requirepass.";
 
 /// Why this client gets nothing at all, if that is so.
-pub fn refusal(node: &Node, peer: SocketAddr, headers: &HeaderMap) -> Option<&'static str> {
-    let settings = node.settings();
-    let is_trusted_as_local = settings.password.is_none() && peer.ip().to_canonical().is_loopback();
-    if is_shut_out(&settings, peer) {
+pub fn refusal(
+    settings: &Settings,
+    user: Option<&User>,
+    peer: SocketAddr,
+    headers: &HeaderMap,
+) -> Option<&'static str> {
+    let is_trusted_as_local =
+        user.is_some_and(|user| user.needs_no_password) && peer.ip().to_canonical().is_loopback();
+    if is_shut_out(settings, peer) {
         Some(PROTECTED)
     } else if is_trusted_as_local
         && headers.get(HOST).is_some_and(|host| is_dns_name(host.as_ref()))
@@ -39,19 +46,28 @@ fn is_dns_name(host: &[u8]) -> bool {
     !name.eq_ignore_ascii_case("localhost") && name.parse::<IpAddr>().is_err()
 }
 
-pub fn is_authorized(node: &Node, headers: &HeaderMap) -> bool {
-    node.settings().password.is_none()
-        || given_password(headers).is_some_and(|password| node.accepts_password(&password))
+/// A Bearer token is the default user's password, and so is one under a name that no user has.
+pub fn user_of<'a>(users: &'a Users, headers: &HeaderMap) -> Option<&'a Arc<User>> {
+    let Some(Credentials { name, password }) = credentials(headers) else {
+        return users.are_open().then(|| users.default_user());
+    };
+    let name = name.filter(|name| users.get(name).is_some());
+    users.log_in(name.as_deref().unwrap_or(DEFAULT_USER.as_bytes()), &password)
 }
 
-/// A Bearer token, or the password of Basic credentials under any user name.
-fn given_password(headers: &HeaderMap) -> Option<Vec<u8>> {
-    let (scheme, credentials) = split_at_first(b' ', headers.get(AUTHORIZATION)?.as_bytes())?;
+struct Credentials {
+    name: Option<Vec<u8>>,
+    password: Vec<u8>,
+}
+
+fn credentials(headers: &HeaderMap) -> Option<Credentials> {
+    let (scheme, text) = split_at_first(b' ', headers.get(AUTHORIZATION)?.as_bytes())?;
     if scheme.eq_ignore_ascii_case(b"bearer") {
-        Some(credentials.trim_ascii_start().into())
+        Some(Credentials { name: None, password: text.trim_ascii_start().into() })
     } else if scheme.eq_ignore_ascii_case(b"basic") {
-        let user_and_password = STANDARD.decode(credentials.trim_ascii_start()).ok()?;
-        Some(split_at_first(b':', &user_and_password)?.1.into())
+        let decoded = STANDARD.decode(text.trim_ascii_start()).ok()?;
+        let (name, password) = split_at_first(b':', &decoded)?;
+        Some(Credentials { name: Some(name.into()), password: password.into() })
     } else {
         None
     }

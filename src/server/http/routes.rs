@@ -1,6 +1,7 @@
 //! From a request to its answer.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use http_body_util::Full;
@@ -12,6 +13,7 @@ use serde::Serialize;
 
 use super::status::Status;
 use super::{access, calculator, metrics, survey};
+use crate::commands::TABLE;
 use crate::keyspace::off_worker;
 use crate::node::{Node, Phase};
 
@@ -39,27 +41,36 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
     require-trusted-types-for 'script'; trusted-types 'none'";
 
 pub async fn answer(node: &Node, peer: SocketAddr, request: &Parts) -> Response {
-    if let Some(cause) = access::refusal(node, peer, &request.headers) {
+    let settings = node.settings();
+    let user = access::user_of(&settings.users, &request.headers).map(Arc::as_ref);
+    if let Some(cause) = access::refusal(&settings, user, peer, &request.headers) {
         return text(StatusCode::FORBIDDEN, cause);
     }
     if !matches!(request.method, Method::GET | Method::HEAD) {
         let response = text(StatusCode::METHOD_NOT_ALLOWED, "This port is read-only.");
         return with_header(response, header::ALLOW, "GET, HEAD");
     }
-    match request.uri.path() {
-        // Load balancers seldom can send a password, and the answer says nothing of the data.
-        "/health" => health(node),
-        _ if !access::is_authorized(node, &request.headers) => with_header(
-            text(StatusCode::UNAUTHORIZED, "Send the server's password, as Basic or Bearer."),
+    // Load balancers seldom can send a password, and the answer says nothing of the data.
+    if request.uri.path() == "/health" {
+        return health(node);
+    }
+    let Some(user) = user else {
+        return with_header(
+            text(StatusCode::UNAUTHORIZED, "Send a user's name and password, as Basic."),
             header::WWW_AUTHENTICATE,
             r#"Basic realm="Bloomgate", charset="UTF-8""#,
-        ),
+        );
+    };
+    match request.uri.path() {
+        "/metrics" | "/api/status" if !TABLE.allows_named(user, "info") => {
+            text(StatusCode::FORBIDDEN, "This needs a user that may run INFO.")
+        }
         "/metrics" => {
-            let survey = survey::recent(node).await;
+            let survey = survey::recent(node).await.seen_by(user);
             encoded(prometheus_text::CONTENT_TYPE, off_worker(|| metrics::render(node, &survey)))
         }
         "/api/status" => {
-            let survey = survey::recent(node).await;
+            let survey = survey::recent(node).await.seen_by(user);
             off_worker(|| json(&Status::of(node, &survey)))
         }
         "/api/size" => {

@@ -12,6 +12,8 @@ use serde::Serialize;
 use tokio::sync::Mutex;
 
 use super::label;
+use crate::access::{Need, User};
+use crate::commands::TABLE;
 use crate::engine::Gate;
 use crate::keyspace::{Access, Key, Keyspace, StoredFilter, off_worker};
 use crate::node::{Node, Phase};
@@ -30,9 +32,23 @@ pub struct Survey {
     pub left_out: usize,
 }
 
+impl Survey {
+    /// Only the filters on which the user may run `BF.STATS`.
+    pub fn seen_by(&self, user: &User) -> Self {
+        let may_ask = TABLE.allows_named(user, "bf.stats");
+        let is_visible =
+            |report: &&FilterReport| may_ask && user.keys.allow(&report.name, Need::READ);
+        let filters: Vec<_> = self.filters.iter().filter(is_visible).cloned().collect();
+        Self { left_out: self.left_out + self.filters.len() - filters.len(), filters }
+    }
+}
+
 /// The fields of `BF.STATS`, and the key.
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct FilterReport {
+    /// The key's own bytes, of which `key` is a label.
+    #[serde(skip)]
+    name: Arc<[u8]>,
     pub db: u8,
     pub key: String,
     pub kind: &'static str,
@@ -123,6 +139,7 @@ fn describe(key: Key, stored: &StoredFilter, may_guard: bool) -> FilterReport {
     let estimate = stored.estimate();
     let (checks, absent_answers, adds) = stored.activity();
     FilterReport {
+        name: key.name.into(),
         db: key.db,
         key: label::of(key.name),
         kind: stored.filter().kind().name(),
