@@ -133,7 +133,7 @@ impl Described {
             (flags.contains(Flags::WHILE_LOADING), "loading"),
             (flags.contains(Flags::BEFORE_AUTH), "no_auth"),
             (flags.contains(Flags::NO_MULTI), "no_multi"),
-            (keys == Keys::Counted, "movablekeys"),
+            (matches!(keys, Keys::Counted | Keys::CountedFirst), "movablekeys"),
         ];
         reply.array(10);
         reply.bulk(self.name);

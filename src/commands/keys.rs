@@ -78,7 +78,7 @@ pub const COMMANDS: &[Command] = &[
         flags: Flags::WRITE,
         run: One(copy),
         syntax: "source destination [DB database] [REPLACE]",
-        summary: "Copies a string or a filter; a filter's copy is not ready.",
+        summary: "Copies a value; a filter's copy is not ready.",
     },
     Command {
         name: "move",
@@ -194,7 +194,7 @@ fn type_of(ctx: &mut Context, args: Args) -> Result {
 }
 
 /// A Redis primary has put a value of a type that we lack under `key`, so ours is out of date.
-fn left_out(ctx: &mut Context, key: Key, cause: Error) -> Error {
+pub(super) fn left_out(ctx: &mut Context, key: Key, cause: Error) -> Error {
     if ctx.session.is_redis_upstream() && ctx.node.settings().skip_unsupported {
         ctx.txn.delete(key);
     }
@@ -351,7 +351,7 @@ fn refusal(cause: RdbError) -> Error {
         RdbError::Checksum => error("ERR DUMP payload version or checksum are wrong"),
         RdbError::Filter(error @ FilterError::NoMemory(_)) => error.into(),
         RdbError::UnknownType(_) => error(
-            "ERR Bad data format: Bloomgate holds only strings, Bloom filters and cuckoo filters",
+            "ERR Bad data format: Bloomgate has no lists, sorted sets, streams or hashes with expiring fields",
         ),
         _ => error("ERR Bad data format"),
     }

@@ -7,6 +7,7 @@ mod acl;
 mod admin;
 mod bitmaps;
 mod client;
+mod collections;
 mod conditions;
 mod connection;
 mod expiry;
@@ -41,6 +42,10 @@ const FAMILIES: &[(&str, &[Command])] = &[
     ("string", strings::COMMANDS),
     ("string", conditions::COMMANDS),
     ("bitmap", bitmaps::COMMANDS),
+    ("hash", collections::hashes::COMMANDS),
+    ("hash", collections::field_lists::COMMANDS),
+    ("set", collections::sets::COMMANDS),
+    ("set", collections::algebra::COMMANDS),
     ("transactions", transaction::COMMANDS),
     ("scripting", script::COMMANDS),
     ("pubsub", pubsub::COMMANDS),

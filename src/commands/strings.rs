@@ -16,7 +16,7 @@ use crate::resp::{Args, parse_float};
 const READ: Flags = Flags::READ;
 const WRITE: Flags = Flags::WRITE;
 const PAIRS: Keys = Keys::Range { first: 1, last: usize::MAX, step: 2 };
-const NOT_FLOAT: Error = error("ERR value is not a valid float");
+pub(super) const NOT_FLOAT: Error = error("ERR value is not a valid float");
 
 pub const COMMANDS: &[Command] = &[
     Command {
@@ -420,10 +420,7 @@ fn decrby(ctx: &mut Context, args: Args) -> Result {
     increment(ctx, args, integer(args.at(2))?.checked_neg().ok_or("ERR decrement would overflow")?)
 }
 
-fn incrbyfloat(ctx: &mut Context, args: Args) -> Result {
-    let key = ctx.key(args.at(1));
-    let old = text(&ctx.txn, key)?.map_or(Some(0.0), |text| parse_float(&text)).ok_or(NOT_FLOAT)?;
-    let amount = parse_float(args.at(2)).ok_or(NOT_FLOAT)?;
+pub(super) fn add_floats(old: f64, amount: f64) -> Result<String> {
     if !(old + amount).is_finite() {
         return Err(error("ERR increment would produce NaN or Infinity"));
     }
@@ -431,7 +428,13 @@ fn incrbyfloat(ctx: &mut Context, args: Args) -> Result {
     let decimals =
         |number: f64| number.to_string().split_once('.').map_or(0, |(_, fraction)| fraction.len());
     let rounded = format!("{:.*}", decimals(old).max(decimals(amount)).min(17), old + amount);
-    let new = (parse_float(rounded.as_bytes()).ok_or(NOT_FLOAT)? + 0.0).to_string();
+    Ok((parse_float(rounded.as_bytes()).ok_or(NOT_FLOAT)? + 0.0).to_string())
+}
+
+fn incrbyfloat(ctx: &mut Context, args: Args) -> Result {
+    let key = ctx.key(args.at(1));
+    let old = text(&ctx.txn, key)?.map_or(Some(0.0), |text| parse_float(&text)).ok_or(NOT_FLOAT)?;
+    let new = add_floats(old, parse_float(args.at(2)).ok_or(NOT_FLOAT)?)?;
     store_keeping_expiry(ctx, key, new.as_bytes())?;
     ctx.reply.bulk(new);
     Ok(())

@@ -68,6 +68,8 @@ pub enum Keys {
     },
     /// Argument 2 says how many follow it.
     Counted,
+    /// Argument 1 says how many follow it.
+    CountedFirst,
     /// It needs every stripe at once.
     Everything,
     /// It takes the stripes one by one, unless it is part of a transaction or script.
@@ -86,6 +88,11 @@ impl Keys {
             Self::Counted => (
                 3,
                 2 + args.get(2).and_then(parse_integer).map_or(0, |count| count.max(0) as usize),
+                1,
+            ),
+            Self::CountedFirst => (
+                2,
+                1 + args.get(1).and_then(parse_integer).map_or(0, |count| count.max(0) as usize),
                 1,
             ),
             Self::None | Self::Everything | Self::Walk => (1, 0, 1),

@@ -83,6 +83,8 @@ impl Txn<'_> {
         match value {
             OwnedValue::Filter(stored) => self.restore_filter(key, stored, received),
             OwnedValue::Bitmap(bitmap) => self.restore_bitmap(key, bitmap),
+            OwnedValue::Hash(hash) => self.store_collection(key, hash.0),
+            OwnedValue::Set(set) => self.store_collection(key, set.0),
             OwnedValue::Text(text) => {
                 self.check_text_fits(text.len())?;
                 self.apply(key, KeyChange::SetText { text: &text, expiry: Expiry::NEVER })
@@ -157,6 +159,7 @@ impl Txn<'_> {
                 let stored = StoredFilter::new(Blueprint::decode(header)?.build()?);
                 self.put(key, Entry::new(key.name, stored, Expiry::NEVER));
             }
+            KeyChange::Collection(change) => self.perform_on_collection(key, change)?,
             KeyChange::Merge { source, counts } => self.merge(key, source, counts)?,
             KeyChange::Filter(change) => self.modify(key, |entry| {
                 let stored = entry.as_filter_mut().ok_or(WriteError::Inapplicable)?;

@@ -10,6 +10,7 @@
 use bytes::{Buf, BufMut};
 
 use super::bitmap_change::BitmapChange;
+use super::collection::CollectionChange;
 use super::{DATABASES, Expiry, Key};
 use crate::filter::{Digest, Edit, FilterError, positions};
 
@@ -44,6 +45,7 @@ pub enum KeyChange<'a> {
         counts: &'a [u8],
     },
     Filter(FilterChange<'a>),
+    Collection(CollectionChange<'a>),
     Bitmap(BitmapChange<'a>),
 }
 
@@ -129,6 +131,7 @@ impl<'a> Change<'a> {
                 | KeyChange::Splice { .. }
                 | KeyChange::Bitmap(_)
                 | KeyChange::CreateFilter { .. }
+                | KeyChange::Collection(_)
                 | KeyChange::Filter(_),
             ) => Some([key, key]),
             Self::FlushDatabase(_) => None,
@@ -171,6 +174,7 @@ impl<'a> Change<'a> {
             9 => KeyChange::CreateFilter { header: take_bytes(input)? },
             10 => KeyChange::Merge { source: take_key(input)?, counts: take_bytes(input)? },
             128..=135 => KeyChange::Bitmap(BitmapChange::decode(code, input)?),
+            136..160 => KeyChange::Collection(CollectionChange::decode(code, take_bytes(input)?)?),
             _ => KeyChange::Filter(FilterChange::decode(code, input)?),
         };
         Ok(Self::Key(key, change))
@@ -229,6 +233,9 @@ impl<'a> KeyChange<'a> {
                 (10, Fields { other: Some(source), bytes: Some(counts), ..none })
             }
             Self::Filter(change) => change.fields(),
+            Self::Collection(change) => {
+                (change.code(), Fields { bytes: Some(change.records), ..none })
+            }
             Self::Bitmap(change) => change.fields(),
         }
     }

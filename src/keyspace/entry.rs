@@ -1,5 +1,6 @@
 //! One key with its value and expiry, laid out so that millions of small ones stay small.
 
+use super::collection::{Collection, Holder, Kind, name_in};
 use super::expiry::Expiry;
 use super::index::ShortHash;
 use super::stamp::Stamp;
@@ -15,6 +16,8 @@ use crate::filter::{Filter, prefetch};
 const SHORT_TEXT: usize = 4096;
 /// An entry and its share of the table's index and spare capacity.
 const TABLE_BYTES: usize = size_of::<Entry>() + 9;
+/// In place of the length of a name: the short body is a hash or a set, which knows that length.
+const PACKED: u8 = u8::MAX;
 
 pub struct Entry {
     pub(super) expiry: Expiry,
@@ -27,7 +30,7 @@ pub struct Entry {
 }
 
 enum Body {
-    /// The name, then the string.
+    /// The name, then a string or a small collection.
     Short(Box<[u8]>),
     Boxed(Box<Boxed>),
 }
@@ -69,7 +72,7 @@ impl Name {
 impl Body {
     #[inline]
     fn is_short(name: &[u8], text: &[u8]) -> bool {
-        text.len() <= SHORT_TEXT && name.len() <= u8::MAX.into()
+        text.len() <= SHORT_TEXT && name.len() < PACKED.into()
     }
 
     #[inline]
@@ -87,7 +90,13 @@ impl Body {
 
 impl Entry {
     pub fn new(name: &[u8], value: impl Into<OwnedValue>, expiry: Expiry) -> Self {
-        Self::with_body(name, Body::of(name, value.into()), expiry)
+        let mut value = value.into();
+        match value.collection_mut().and_then(|collection| collection.packed_with(name)) {
+            Some(packed) => {
+                Self { name_len: PACKED, ..Self::with_body(name, Body::Short(packed), expiry) }
+            }
+            None => Self::with_body(name, Body::of(name, value), expiry),
+        }
     }
 
     pub fn text(name: &[u8], text: &[u8], expiry: Expiry) -> Self {
@@ -111,6 +120,7 @@ impl Entry {
     #[inline]
     pub fn name(&self) -> &[u8] {
         match &self.body {
+            Body::Short(bytes) if self.name_len == PACKED => name_in(bytes),
             Body::Short(bytes) => &bytes[..self.name_len as usize],
             Body::Boxed(boxed) => match &boxed.name {
                 Name::Inline(bytes) => &bytes[..self.name_len as usize],
@@ -122,12 +132,13 @@ impl Entry {
     #[inline]
     pub fn value(&self) -> Value<'_> {
         match &self.body {
+            Body::Short(bytes) if self.name_len == PACKED => Value::held_by(bytes),
             Body::Short(bytes) => Value::Text(&bytes[self.name_len as usize..]),
             Body::Boxed(boxed) => boxed.value.view(),
         }
     }
 
-    /// `None` if it is of another type, or a short string.
+    /// `None` if it is of another type, or short.
     #[inline]
     pub(super) fn value_mut<T: Variant>(&mut self) -> Option<&mut T> {
         match &mut self.body {
@@ -136,9 +147,37 @@ impl Entry {
         }
     }
 
+    /// `None` if it is of another type. `name` is its own.
+    #[inline]
+    pub(super) fn change_collection<T>(
+        &mut self,
+        name: &[u8],
+        kind: Kind,
+        change: impl FnOnce(&mut Collection) -> T,
+    ) -> Option<T> {
+        self.value().contents().filter(|contents| contents.kind() == kind)?;
+        let bytes = match &mut self.body {
+            Body::Short(bytes) => bytes,
+            Body::Boxed(boxed) => return boxed.value.collection_mut().map(change),
+        };
+        let mut collection = Collection::Flat(std::mem::take(bytes));
+        let outcome = change(&mut collection);
+        match collection {
+            Collection::Flat(changed) => *bytes = changed,
+            paged => {
+                self.body = Body::of(name, paged.into());
+                self.name_len = name.len() as u8;
+            }
+        }
+        Some(outcome)
+    }
+
     #[inline]
     pub fn retention(&self) -> Retention {
-        self.value().value_type().retention()
+        match &self.body {
+            Body::Short(_) => Retention::Cache,
+            Body::Boxed(boxed) => boxed.value.view().value_type().retention(),
+        }
     }
 
     #[inline]
@@ -177,6 +216,9 @@ impl Entry {
 
     pub(super) fn copy(&self, name: &[u8]) -> Result<Self, WriteError> {
         Ok(match &self.body {
+            Body::Short(bytes) if self.name_len == PACKED => {
+                Self::new(name, Collection::Flat(bytes.clone()), self.expiry)
+            }
             Body::Short(bytes) => Self::text(name, &bytes[self.name_len as usize..], self.expiry),
             Body::Boxed(boxed) => Self::new(name, boxed.value.copy()?, self.expiry),
         })
@@ -184,6 +226,9 @@ impl Entry {
 
     pub(super) fn renamed(self, name: &[u8]) -> Self {
         match self.body {
+            Body::Short(bytes) if self.name_len == PACKED => {
+                Self::new(name, Collection::Flat(bytes), self.expiry)
+            }
             Body::Short(bytes) => Self::text(name, &bytes[self.name_len as usize..], self.expiry),
             Body::Boxed(boxed) => Self::new(name, boxed.value, self.expiry),
         }
@@ -191,6 +236,7 @@ impl Entry {
 
     pub(super) fn image(&self) -> ValueImage {
         match &self.body {
+            Body::Short(bytes) if self.name_len == PACKED => bytes.contents().image().into(),
             Body::Short(bytes) => {
                 ValueImage::Text(TextImage::Copied(bytes[self.name_len as usize..].into()))
             }
@@ -221,6 +267,9 @@ impl Entry {
     /// Replaces a short string with one of its length, without the allocator. Returns whether it could.
     #[inline]
     pub(super) fn overwrite(&mut self, text: &[u8]) -> bool {
+        if self.name_len == PACKED {
+            return false;
+        }
         let Body::Short(bytes) = &mut self.body else { return false };
         let old = Some(&mut bytes[self.name_len as usize..]).filter(|old| old.len() == text.len());
         old.map(|old| old.copy_from_slice(text)).is_some()
@@ -231,6 +280,7 @@ impl Entry {
         if let Some(bitmap) = self.value_mut::<Bitmap>() {
             return bitmap.splice(offset, part);
         }
+        Text::view_of(self.value())?;
         let Body::Short(bytes) = &self.body else {
             return self.value_mut::<Text>()?.splice(offset, part);
         };

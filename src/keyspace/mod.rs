@@ -7,6 +7,7 @@ mod apply;
 mod bitmap_access;
 mod bitmap_change;
 mod change;
+mod collection;
 mod compaction;
 mod dumps;
 mod entry;
@@ -36,6 +37,7 @@ use parking_lot::RwLock;
 
 pub use bitmap_access::BitmapEditor;
 pub use change::{FilterChange, Generation, KeyChange};
+pub use collection::{Collection, CollectionImage, Contents, Holder, Item, Kind, Record, signed};
 pub use entry::Entry;
 pub use eviction::Budget;
 pub use expiry::Expiry;

@@ -6,7 +6,7 @@
 use smallvec::SmallVec;
 
 use super::stripe::Stripe;
-use super::{Entry, Key, Keyspace, Txn};
+use super::{Contents, Entry, Key, Keyspace, Txn};
 
 type Batch<T> = SmallVec<[T; 64]>;
 
@@ -44,6 +44,9 @@ impl Keyspace {
                 stored.filter().prefetch(stored.filter().hasher().digest(item));
             }
         }
+        Contents::prefetch_across(held.iter().zip(&entries).filter_map(|((.., item), entry)| {
+            item.and_then(|field| Some(((*entry)?.value().contents()?, field)))
+        }));
     }
 }
 

@@ -25,7 +25,7 @@ fn list(json: &Json) -> &[Json] {
 }
 
 fn is_supported(value: &Json) -> bool {
-    ["string", "MBbloom--", "MBbloomCF"].contains(&value["type"].as_str().unwrap())
+    ["string", "hash", "set", "MBbloom--", "MBbloomCF"].contains(&value["type"].as_str().unwrap())
 }
 
 /// The numbers of the range's items for which `command` answers `answer`.
@@ -79,6 +79,7 @@ fn check_value(client: &mut Connection, key: &str, value: &Json) {
     let family = match value["type"].as_str().unwrap() {
         "MBbloom--" => "BF",
         "MBbloomCF" => "CF",
+        "hash" | "set" => return check_replies(client, key, value),
         _ => return check_string(client, key, value),
     };
     let exists = format!("{family}.EXISTS {key}");
@@ -105,6 +106,16 @@ fn check_value(client: &mut Connection, key: &str, value: &Json) {
             "{key}"
         );
         check_description(client, family, key, afterwards);
+    }
+}
+
+fn check_replies(client: &mut Connection, key: &str, value: &Json) {
+    for (command, expected) in value["replies"].as_object().unwrap() {
+        let reply = client.call(&split_command(&command.replace("KEY", key)));
+        assert!(
+            Pattern::parse(&mut expected.as_str().unwrap()).matches(&reply),
+            "{key}: {command} gave {reply:?}"
+        );
     }
 }
 
@@ -165,7 +176,7 @@ fn payloads_are_restored_and_dumped_again_or_refused_by_type() {
             check_value(&mut client, name, value);
             check_value(&mut client, &format!("again:{name}"), value);
         } else {
-            restored.assert_error("Bloomgate holds only strings, Bloom filters and cuckoo filters");
+            restored.assert_error("Bloomgate has no lists");
         }
     }
     assert_eq!(client.run("DBSIZE"), "16");
@@ -241,8 +252,7 @@ fn snapshots_are_imported_once_and_left_unchanged() {
 fn types_that_we_lack_stop_the_import_and_are_counted() {
     let log = with_redis_snapshot("other-types.rdb", &[]).try_run().unwrap_err();
     assert!(
-        log.contains("(1 hash, 1 list, 1 set, 1 stream, 1 zset)")
-            && log.contains("skip-unsupported-keys"),
+        log.contains("(1 list, 1 stream, 1 zset)") && log.contains("skip-unsupported-keys"),
         "{log}"
     );
     let log = with_redis_snapshot("sketches.rdb", &[]).try_run().unwrap_err();

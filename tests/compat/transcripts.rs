@@ -226,6 +226,8 @@ transcripts! {
     scripting_in_the_redis_layout: "scripting" in "redis",
     acl: "acl" in "native",
     connection: "connection" in "native",
+    hashes: "hashes" in "native",
+    sets: "sets" in "native",
     keys: "keys" in "native",
     strings: "strings" in "native",
     bitmaps: "bitmaps" in "native",

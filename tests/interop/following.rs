@@ -133,13 +133,13 @@ fn a_restarted_follower_catches_up() {
 #[ignore = "needs redis-server"]
 fn an_unsupported_type_in_the_snapshot_stops_the_sync_until_it_may_be_skipped() {
     let redis = Redis::start(&[]);
-    run_all(&mut redis.connect(), &["SET name alder", "HSET h1 a 1", "HSET h2 a 1", "SADD s 1"]);
+    run_all(&mut redis.connect(), &["SET name alder", "RPUSH l1 a", "RPUSH l2 a", "ZADD z 1 a"]);
     let follower = Server::start(&[]);
     let mut replica = follower.connect();
     run_all(&mut replica, &["SET old 1", &format!("REPLICAOF 127.0.0.1 {}", redis.port)]);
     let error = wait_for_link_error(&mut replica, "skip-unsupported-keys");
-    assert_contains(&error, "2 hash");
-    assert_contains(&error, "1 set");
+    assert_contains(&error, "2 list");
+    assert_contains(&error, "1 zset");
     assert_eq!(replica.run("KEYS *"), r#"["old"]"#);
 
     replica.run("CONFIG SET skip-unsupported-keys yes").assert_ok();

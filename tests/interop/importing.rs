@@ -11,7 +11,7 @@ use crate::support::Server;
 fn migrate_moves_strings_with_their_expiry_and_leaves_other_types_in_redis() {
     let (redis, server) = (Redis::start(&[]), Server::start(&["--requirepass", "secret"]));
     let (mut source, mut target) = (redis.connect(), server.connect());
-    run_all(&mut source, &["SET a alder", "SETEX b 5000 birch", "HSET h field 1"]);
+    run_all(&mut source, &["SET a alder", "SETEX b 5000 birch", "RPUSH l item"]);
     let mut migrate = |options: &str| {
         let start = ["MIGRATE", "127.0.0.1", &server.port.to_string(), "", "3", "60000"];
         source
@@ -20,11 +20,11 @@ fn migrate_moves_strings_with_their_expiry_and_leaves_other_types_in_redis() {
     migrate("COPY KEYS a b").assert_ok();
     migrate("KEYS a").assert_error("BUSYKEY");
     migrate("REPLACE KEYS a b").assert_ok();
-    migrate("KEYS h").assert_error("Target instance replied with error");
+    migrate("KEYS l").assert_error("Target instance replied with error");
 
-    assert_eq!(source.run("KEYS *"), r#"["h"]"#);
+    assert_eq!(source.run("KEYS *"), r#"["l"]"#);
     run_all(&mut target, &["AUTH secret", "SELECT 3"]);
-    assert_eq!(target.run("MGET a b h"), r#"["alder", "birch", nil]"#);
+    assert_eq!(target.run("MGET a b l"), r#"["alder", "birch", nil]"#);
     assert!((4000..=5000).contains(&target.run("TTL b").int()));
 }
 
@@ -40,12 +40,13 @@ fn a_snapshot_with_other_types_is_imported_only_if_they_may_be_skipped() {
     ]);
     let (mut server, snapshot) = (Server::new(&[]), fs::read(redis.snapshot_path()).unwrap());
     fs::write(server.dir().join("dump.rdb"), &snapshot).unwrap();
-    assert_contains(&server.try_run().unwrap_err(), "2 hash");
+    assert_contains(&server.try_run().unwrap_err(), "1 hash with expiring fields, 1 list");
 
     server.args = vec!["--skip-unsupported-keys".into(), "yes".into()];
     server.run();
     let mut client = server.connect();
-    assert_eq!(client.run("KEYS *"), r#"["name"]"#);
+    assert_eq!(client.run("EXISTS name h s"), "3");
+    assert_eq!(client.run("DBSIZE"), "3");
     client.run("SELECT 2").assert_ok();
     assert_eq!(client.run("GET other"), r#""birch""#);
     server.stop();

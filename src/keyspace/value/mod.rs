@@ -10,6 +10,7 @@
 //! sets its image aside for a running snapshot.
 
 mod bitmap;
+mod collection;
 mod filter;
 mod text;
 
@@ -17,6 +18,7 @@ use std::borrow::Borrow;
 
 pub(super) use bitmap::PAGE_BYTES;
 pub use bitmap::{AnyString, BitOperator, Bitmap};
+use collection::{Hash, Set};
 pub use text::{Text, TextImage};
 
 use super::WriteError;
@@ -184,4 +186,6 @@ value_types! {
     Filter(StoredFilter),
     Bitmap(Bitmap),
     Text(Text),
+    Hash(Hash),
+    Set(Set),
 }

@@ -3,11 +3,13 @@
 //! A whole filter in one of RedisBloom's layouts is written as RedisBloom's own module type, so
 //! Redis can load it. Any other filter is of our module type, which Redis refuses by name.
 
+mod collection;
 mod file;
 mod filter;
 mod foreign;
 mod input;
 mod output;
+mod packed;
 mod payload;
 mod value;
 

@@ -2,18 +2,23 @@
 
 use std::io::{self, BufRead};
 
+use super::collection::{CollectionEncoding, HASH, SET, write_collection};
 use super::filter::{measure_filter, read_filter, write_filter};
 use super::input::Input;
 use super::output::Output;
 use super::{MODULE, ModuleType, Result, STRING, foreign};
 use crate::filter::FilterError;
-use crate::keyspace::{FilterImage, OwnedValue, Readiness, Text, Value, ValueImage, ValueType};
+use crate::keyspace::{
+    FilterImage, Kind, OwnedValue, Readiness, Text, Value, ValueImage, ValueType,
+};
 
 /// The byte that stands before a key, or first in a payload.
 pub fn type_byte(image: &ValueImage) -> u8 {
     match image {
         ValueImage::Filter(_) => MODULE,
         ValueImage::Bitmap(_) | ValueImage::Text(_) => STRING,
+        ValueImage::Hash(_) => HASH,
+        ValueImage::Set(_) => SET,
     }
 }
 
@@ -22,6 +27,7 @@ pub fn write_value(out: &mut Output, image: ValueImage) -> io::Result<()> {
         ValueImage::Filter(image) => write_filter(out, *image),
         ValueImage::Bitmap(bitmap) => out.bitmap(bitmap),
         ValueImage::Text(text) => out.string(&text),
+        ValueImage::Hash(image) | ValueImage::Set(image) => write_collection(out, image),
     }
 }
 
@@ -51,6 +57,11 @@ pub fn dump_value(out: &mut Output, value: Value) -> Result<()> {
             begin(STRING, bitmap.size())?;
             out.bitmap(bitmap.clone())?
         }
+        Value::Hash(holder) | Value::Set(holder) => {
+            let contents = holder.contents();
+            begin(if contents.kind() == Kind::Hash { HASH } else { SET }, contents.bytes())?;
+            write_collection(out, contents.image())?
+        }
         Value::Text(text) => {
             begin(STRING, text.len())?;
             out.string(text)?
@@ -66,6 +77,7 @@ pub enum Encoding {
     /// A string that a note marks.
     Bitmap,
     Text,
+    Collection(CollectionEncoding),
 }
 
 /// An encoding of a type that we do not have.
@@ -87,7 +99,9 @@ impl Encoding {
                 module if module.is_filter() => Ok(Self::Filter(module)),
                 module => Err(Foreign::Module(module)),
             },
-            other => Err(Foreign::BuiltIn(other)),
+            other => {
+                CollectionEncoding::of(other).map(Self::Collection).ok_or(Foreign::BuiltIn(other))
+            }
         })
     }
 
@@ -96,6 +110,8 @@ impl Encoding {
             Self::Filter(_) => ValueType::Filter,
             Self::Bitmap => ValueType::Bitmap,
             Self::Text => ValueType::Text,
+            Self::Collection(encoding) if encoding.kind == Kind::Hash => ValueType::Hash,
+            Self::Collection(_) => ValueType::Set,
         }
     }
 
@@ -103,6 +119,7 @@ impl Encoding {
         match self {
             Self::Filter(module) => Ok(read_filter(input, module)?.into()),
             Self::Bitmap => Ok(input.bitmap()?.into()),
+            Self::Collection(encoding) => Ok(encoding.read(input)?.into()),
             Self::Text => {
                 let mut text = Vec::new();
                 input.string(&mut text)?;
@@ -114,6 +131,7 @@ impl Encoding {
     pub fn skip(self, input: &mut Input<impl BufRead>) -> Result<()> {
         match self {
             Self::Filter(_) => input.skip_fields().map(drop),
+            Self::Collection(encoding) => encoding.skip(input).map(drop),
             Self::Bitmap | Self::Text => input.skip_string().map(drop),
         }
     }
@@ -122,6 +140,7 @@ impl Encoding {
     pub fn measure(self, input: &mut Input<impl BufRead>) -> Result<usize> {
         match self {
             Self::Filter(module) => measure_filter(input, module),
+            Self::Collection(encoding) => encoding.skip(input),
             Self::Bitmap | Self::Text => Ok(input.skip_string()? as usize),
         }
     }
