@@ -8,6 +8,7 @@ use crate::config::{self, Settings};
 use crate::engine::context::{Context, integer};
 use crate::engine::error::{Error, Result, echo, error, wrong_arity};
 use crate::engine::table::{Command, Flags, Handler::One, Keys, Run, flags};
+use crate::node::ClientKind;
 use crate::resp::Args;
 
 const ANYONE: Flags = flags!(NO_SCRIPT | WHILE_LOADING);
@@ -130,9 +131,19 @@ pub fn load_users(settings: &mut Settings) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Monitors and replicas go on receiving long after the command that they were allowed.
+fn may_be(user: &User, kind: ClientKind) -> bool {
+    let may_run = |name| TABLE.allows_named(user, name);
+    match kind {
+        ClientKind::Monitor => may_run("monitor"),
+        ClientKind::Replica => may_run("psync") || may_run("sync"),
+        ClientKind::Normal | ClientKind::Subscriber | ClientKind::Primary => true,
+    }
+}
+
 fn change_users<T>(ctx: &mut Context, change: impl FnOnce(&mut Settings) -> T) -> T {
     let outcome = ctx.node.change_settings(change);
-    ctx.node.close_clients_without_rights(&ctx.session.client);
+    ctx.node.close_clients_without_rights(&ctx.session.client, may_be);
     // The rest of a transaction must meet the new rules too.
     ctx.session.refresh_settings();
     outcome

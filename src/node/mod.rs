@@ -149,9 +149,13 @@ impl Node {
         used
     }
 
-    /// Closes the clients whose user is gone, or has lost a channel that they listen to. The one
-    /// that made the change closes itself, after its reply.
-    pub fn close_clients_without_rights(&self, changer: &Client) {
+    /// Closes the clients whose user is gone, has lost a channel that they listen to, or may no
+    /// longer be their kind of client. The one that made the change closes itself, after its reply.
+    pub fn close_clients_without_rights(
+        &self,
+        changer: &Client,
+        may_be: fn(&User, ClientKind) -> bool,
+    ) {
         let users = &self.settings().users;
         let close_unless = |client: &Client, may_stay: &dyn Fn(&User) -> bool| {
             let user = users.get(client.profile.lock().user().as_bytes());
@@ -159,7 +163,10 @@ impl Node {
                 client.kill();
             }
         };
-        self.clients.all().iter().for_each(|client| close_unless(client, &|_| true));
+        for client in self.clients.all() {
+            let kind = client.profile.lock().kind;
+            close_unless(&client, &|user| may_be(user, kind));
+        }
         for (channel, clients) in self.channels.0.read().iter() {
             let may_listen = |user: &User| user.channels.allow(channel, Need::all());
             clients.values().for_each(|client| close_unless(client, &may_listen));

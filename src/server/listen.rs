@@ -312,3 +312,17 @@ fn start(stream: impl Stream + 'static, admission: Result<Session, Refusal>) {
         }),
     };
 }
+
+#[cfg(test)]
+#[test]
+fn protected_mode_follows_the_default_users_passwords() {
+    let outsider = SocketAddr::from(([192, 0, 2, 1], 1));
+    let mut settings = Settings::default();
+    for (rule, shuts_out) in [("on", true), (">secret", false), ("nopass", true), ("reset", false)]
+    {
+        let dialect = settings.dialect(|_| true);
+        let user = settings.users.default_user().with_rules([rule.as_bytes()], dialect).unwrap();
+        settings.change(|settings| settings.users.insert(user));
+        assert_eq!(is_shut_out(&settings, outsider), shuts_out, "{rule}");
+    }
+}

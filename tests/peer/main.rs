@@ -14,7 +14,7 @@ mod redis_server;
 #[path = "../support/mod.rs"]
 mod support;
 
-mod categories;
+mod acl;
 mod following;
 mod going_back;
 mod live_migration;

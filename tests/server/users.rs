@@ -103,8 +103,8 @@ fn a_change_reaches_open_connections_and_deleting_closes_them() {
         listener
     };
     let mut kept = listener("SUBSCRIBE news:1");
-    let lost = [listener("SUBSCRIBE staff"), listener("PSUBSCRIBE *")];
-    admin.run("ACL SETUSER app resetchannels &news:*").assert_ok();
+    let lost = [listener("SUBSCRIBE staff"), listener("PSUBSCRIBE *"), listener("MONITOR")];
+    admin.run("ACL SETUSER app resetchannels &news:* -monitor").assert_ok();
     lost.into_iter().for_each(|mut lost| assert_eq!(lost.read_until_closed(), ""));
     admin.run("PUBLISH news:1 hello").int();
     assert_eq!(kept.receive().unwrap().items()[2].text(), "hello");
