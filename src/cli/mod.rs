@@ -1,11 +1,14 @@
 //! The command line.
 
 mod check;
+mod flags;
 mod load;
 mod numbers;
 mod serve;
 mod size;
 
+use std::env::args_os;
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
@@ -50,7 +53,15 @@ fn print(text: &str) -> anyhow::Result<()> {
 
 /// Runs the program with the process's arguments.
 pub fn run() -> ExitCode {
-    let cli = match Cli::try_parse() {
+    let is_tool = |word: OsString| {
+        word.to_str().is_some_and(|word| word != "serve" && Command::has_subcommand(word))
+    };
+    let (flags, arguments) = if args_os().nth(1).is_some_and(is_tool) {
+        (Vec::new(), args_os().collect())
+    } else {
+        flags::split(args_os())
+    };
+    let cli = match Cli::try_parse_from(arguments) {
         Ok(cli) => cli,
         Err(error)
             if matches!(error.kind(), ErrorKind::DisplayHelp | ErrorKind::DisplayVersion) =>
@@ -74,8 +85,13 @@ pub fn run() -> ExitCode {
             return ExitCode::from(2);
         }
     };
+    let is_server = matches!(cli.command, None | Some(Command::Serve(_)));
+    if let Some(flag) = flags.first().filter(|_| !is_server) {
+        eprintln!("bloomgate: --{} is the server's, and cannot come before a command", flag.name);
+        return ExitCode::from(2);
+    }
     let outcome = match cli.command.unwrap_or(Command::Serve(cli.serve)) {
-        Command::Serve(arguments) => serve::run(arguments),
+        Command::Serve(arguments) => serve::run(arguments, flags),
         Command::Load(arguments) => load::run(*arguments),
         Command::Size(arguments) => size::run(arguments),
         Command::Check(arguments) => check::run(arguments),

@@ -4,25 +4,22 @@ use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow};
-use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
+use anyhow::{Context, Result, ensure};
+use clap::{Arg, ArgMatches, Command, value_parser};
 
+use super::flags::Flag;
 use crate::config::{ConfigFile, SETTINGS, Setting, Settings};
 
 const FILE: &str = "CONFIG_FILE";
 
+/// Clap has the settings only for its help and its suggestions: `flags` reads them.
 pub struct Arguments {
     file: Option<PathBuf>,
-    flags: Vec<(&'static Setting, String)>,
 }
 
 impl clap::FromArgMatches for Arguments {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let value =
-            |name| Some(matches.get_many::<String>(name)?.cloned().collect::<Vec<_>>().join(" "));
-        let flags =
-            SETTINGS.iter().filter_map(|setting| Some((setting, value(setting.name)?))).collect();
-        Ok(Self { file: matches.get_one(FILE).cloned(), flags })
+        Ok(Self { file: matches.get_one(FILE).cloned() })
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
@@ -38,18 +35,17 @@ impl clap::Args for Arguments {
                 words if setting.is_list => format!(" [default: '{words}']"),
                 word => format!(" [default: {word}]"),
             };
-            let flag = Arg::new(setting.name)
+            Arg::new(setting.name)
                 .long(setting.name)
-                .aliases(setting.aliases)
-                .help(format!("{}{default}", setting.help));
-            let flag =
-                if setting.is_list { flag.num_args(1..) } else { flag.allow_hyphen_values(true) };
-            flag.value_name("VALUE").action(ArgAction::Set).help_heading("Settings")
+                .help(format!("{}{default}", setting.help))
+                .num_args(1..=if setting.is_list { usize::MAX } else { 1 })
+                .value_name("VALUE")
+                .help_heading("Settings")
         };
         let file = Arg::new(FILE)
             .value_parser(value_parser!(PathBuf))
-            .help("A file in the style of redis.conf; the flags after it override it");
-        command.args_override_self(true).arg(file).args(SETTINGS.iter().map(flag))
+            .help("A file in the style of redis.conf; each flag acts as one more line of it");
+        command.arg(file).args(SETTINGS.iter().map(flag))
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -57,17 +53,19 @@ impl clap::Args for Arguments {
     }
 }
 
-pub fn run(arguments: Arguments) -> Result<()> {
+pub fn run(arguments: Arguments, flags: Vec<Flag>) -> Result<()> {
     let resolve = |path: PathBuf| {
         path.canonicalize().with_context(|| format!("cannot read {}", path.display()))
     };
     let path = arguments.file.map(resolve).transpose()?;
-    let ConfigFile { mut settings, ignored, .. } =
-        path.as_deref().map(ConfigFile::read).transpose()?.unwrap_or_default();
-    for (setting, value) in arguments.flags {
-        (setting.set)(&mut settings, &value)
-            .map_err(|expected| anyhow!("--{} {expected}", setting.name))?;
-    }
+    let mut config = path.as_deref().map(ConfigFile::read).transpose()?.unwrap_or_default();
+    flags.into_iter().try_for_each(|flag| config.take_flag(flag.name, flag.words))?;
+    ensure!(
+        !config.wants_daemon,
+        "daemonize yes is not supported; remove it, and run Bloomgate as a service \
+         (see examples/bloomgate.service) or as `nohup bloomgate ... &`"
+    );
+    let ConfigFile { settings, ignored, renames, .. } = config;
     start_logging(&settings)?;
     if !ignored.is_empty() {
         log::warn!(
@@ -75,6 +73,8 @@ pub fn run(arguments: Arguments) -> Result<()> {
             Vec::from_iter(ignored).join(", ")
         );
     }
+    settings.risks().iter().for_each(|risk| log::warn!("{risk}"));
+    crate::commands::rename(renames)?;
     let logs_to_file = settings.log_file.is_some();
     crate::server::run(settings, path).inspect_err(|error| {
         if logs_to_file {

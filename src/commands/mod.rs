@@ -23,12 +23,16 @@ mod strings;
 mod syntax;
 mod transaction;
 
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
+
+use anyhow::bail;
 
 pub use acl::load_users;
 pub use replication::LINK_VERSION;
 
+use crate::config::Rename;
 use crate::engine::table::{Command, Table};
+use crate::resp::quote;
 
 /// The Redis whose replies these are.
 pub const REDIS_VERSION: &str = "8.8.0";
@@ -58,7 +62,28 @@ const FAMILIES: &[(&str, &[Command])] = &[
     ("server", introspection::COMMANDS),
 ];
 
-pub static TABLE: LazyLock<Table> = LazyLock::new(|| Table::of(FAMILIES));
+/// The commands under their own names.
+pub static STOCK_TABLE: LazyLock<Table> = LazyLock::new(|| Table::of(FAMILIES));
+/// The commands as clients and scripts call them, after `rename-command`.
+pub static TABLE: LazyLock<&Table> = LazyLock::new(|| RENAMED.get_or_init(|| STOCK_TABLE.clone()));
+static RENAMED: OnceLock<Table> = OnceLock::new();
+
+/// Call it before anything uses [`TABLE`].
+pub fn rename(renames: Vec<Rename>) -> anyhow::Result<()> {
+    let mut table = STOCK_TABLE.clone();
+    for Rename { from, to } in renames {
+        let shown = quote(from.as_bytes());
+        match table.withdraw(from.as_bytes()) {
+            None => log::warn!("rename-command is ignored for {shown}: there is no such command"),
+            Some(_) if to.is_empty() => {}
+            Some(_) if table.find_group(to.as_bytes()).is_some() => {
+                bail!("rename-command gives {shown} the name of another command")
+            }
+            Some(group) => table.enter(to.as_bytes(), group),
+        }
+    }
+    RENAMED.set(table).or_else(|_| bail!("the commands are in use already"))
+}
 
 #[cfg(test)]
 #[test]

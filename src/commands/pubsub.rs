@@ -85,9 +85,9 @@ impl Topic {
     }
 }
 
-fn confirm(ctx: &mut Context, command: &[u8], name: Option<&[u8]>) {
+fn confirm(ctx: &mut Context, name: Option<&[u8]>) {
     ctx.reply.push(3);
-    ctx.reply.bulk(command.to_ascii_lowercase());
+    ctx.reply.bulk(ctx.command);
     ctx.reply.bulk_or_null(name);
     ctx.reply.integer(ctx.session.subscriptions());
 }
@@ -101,7 +101,7 @@ fn subscribe(ctx: &mut Context, args: Args, topic: Topic) -> Result {
             topic.subscribers(ctx.node).add(name, &ctx.session.client);
             ctx.session.subscribed_bytes += 2 * name.len() + SUBSCRIPTION_BYTES;
         }
-        confirm(ctx, args.at(0), Some(name));
+        confirm(ctx, Some(name));
     }
     Ok(())
 }
@@ -116,10 +116,10 @@ fn unsubscribe(ctx: &mut Context, args: Args, topic: Topic) -> Result {
             topic.subscribers(ctx.node).remove(name, &ctx.session.client);
             ctx.session.subscribed_bytes -= 2 * name.len() + SUBSCRIPTION_BYTES;
         }
-        confirm(ctx, args.at(0), Some(name));
+        confirm(ctx, Some(name));
     }
     if names.is_empty() {
-        confirm(ctx, args.at(0), None);
+        confirm(ctx, None);
     }
     Ok(())
 }

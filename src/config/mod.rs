@@ -2,12 +2,13 @@
 
 mod file;
 mod memory;
+mod risks;
 mod table;
 pub mod tls;
 mod users;
 mod values;
 
-pub use file::{ConfigFile, rewrite};
+pub use file::{ConfigFile, Rename, rewrite};
 pub use memory::{AddressSpace, available_memory};
 pub use table::{SETTINGS, Settings};
 pub use users::save_users;

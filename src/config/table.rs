@@ -94,6 +94,8 @@ settings! {
     Fixed "tls-protocols" => tls_protocols: Words = "TLSv1.2 TLSv1.3", |names| tls::versions(names).map(drop);
     /// Whether this server reaches its primary and its group through TLS.
     Fixed "tls-replication" => tls_replication: bool = "no";
+    /// The name that their certificates must have, if not the address that is dialled. Sentinel gives addresses.
+    Live "tls-replication-name" => tls_replication_name: Option<String> = "", |name| name.as_deref().map_or(Ok(()), tls::check_name);
 
     /// The most clients at a time.
     Live "maxclients" => max_clients: u32 = "10000", |count| within(count, 1..=1_000_000);

@@ -1,17 +1,21 @@
 //! TLS configurations from certificate files.
 
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::server::WebPkiClientVerifier;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
 use rustls::version::{TLS12, TLS13};
 use rustls::{ClientConfig, RootCertStore, ServerConfig, SupportedProtocolVersion};
 
 use super::values::Words;
 use super::{ClientCertificates, Settings};
+
+const OLD_VERSION: &str = "is of X.509 version 1, and only version 3 is accepted; issue it again \
+    with a subjectAltName, as `openssl x509 -req -extfile` does";
 
 /// rustls frowns on `ring` for lacking post-quantum key exchange, but it builds with only a C compiler.
 #[allow(deprecated)]
@@ -25,6 +29,37 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
         .with_context(|| format!("cannot read {}", path.display()))?;
     ensure!(!found.is_empty(), "{} holds no certificate in PEM", path.display());
     Ok(found)
+}
+
+/// Our own certificate, then those of its issuers.
+fn chain(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    let chain = certificates(path)?;
+    match ParsedCertificate::try_from(&chain[0]) {
+        Ok(_) => Ok(chain),
+        Err(error) if is_old_version(&error) => bail!("{} {OLD_VERSION}", path.display()),
+        Err(error) => bail!("{} holds a certificate that is not valid: {error}", path.display()),
+    }
+}
+
+/// rustls wraps this error in a type that it does not export.
+fn is_old_version(error: &rustls::Error) -> bool {
+    format!("{error:?}").contains("UnsupportedCertVersion")
+}
+
+/// Says what to do if a link failed because of the other server's certificate.
+pub fn explain_link_failure(error: io::Error) -> anyhow::Error {
+    use rustls::CertificateError::NotValidForNameContext;
+    match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        Some(cause) if is_old_version(cause) => anyhow!("its certificate {OLD_VERSION}"),
+        Some(rustls::Error::InvalidCertificate(cause @ NotValidForNameContext { .. })) => {
+            anyhow!("{cause}; set tls-replication-name to a subjectAltName of the certificate")
+        }
+        _ => error.into(),
+    }
+}
+
+pub(super) fn check_name(name: &str) -> Result<(), String> {
+    ServerName::try_from(name).map(drop).map_err(|_| "must be a host name or an address".into())
 }
 
 fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>> {
@@ -77,7 +112,7 @@ pub fn server_config(settings: &Settings) -> Result<Arc<ServerConfig>> {
         .with_protocol_versions(&versions)?
         .with_client_cert_verifier(verifier);
     Ok(builder
-        .with_single_cert(certificates(certificate)?, private_key(key)?)
+        .with_single_cert(chain(certificate)?, private_key(key)?)
         .context("tls-key-file does not go with tls-cert-file")?
         .into())
 }
@@ -96,7 +131,7 @@ pub fn client_config(
         .with_root_certificates(roots(authorities)?);
     Ok(Arc::new(match identity {
         Some((certificate, key)) => {
-            builder.with_client_auth_cert(certificates(certificate)?, private_key(key)?)?
+            builder.with_client_auth_cert(chain(certificate)?, private_key(key)?)?
         }
         None => builder.with_no_client_auth(),
     }))

@@ -196,10 +196,12 @@ pub struct Group {
     pub subcommands: Vec<(&'static str, &'static Row)>,
 }
 
+#[derive(Clone)]
 pub struct Table {
     pub rows: &'static [Row],
-    pub groups: &'static [Group],
-    buckets: [Vec<&'static Group>; BUCKETS],
+    pub groups: Vec<&'static Group>,
+    /// Each group under the word that calls it, which is its name unless it has been renamed.
+    buckets: [Vec<(Box<[u8]>, &'static Group)>; BUCKETS],
 }
 
 /// Looks at a few letters only: finding a command must cost less than running `GET`.
@@ -240,18 +242,31 @@ impl Table {
             commands.enumerate().map(|(index, (family, command))| Row::new(index, family, command));
         let rows: &[Row] = Vec::from_iter(rows).leak();
         let groups: &[Group] = group_by_first_word(rows).leak();
-        let buckets = std::array::from_fn(|bucket| {
-            groups.iter().filter(|group| bucket_of(group.name.as_bytes()) == bucket).collect()
-        });
-        Self { rows, groups, buckets }
+        let mut table = Self { rows, groups: Vec::new(), buckets: [const { Vec::new() }; BUCKETS] };
+        groups.iter().for_each(|group| table.enter(group.name.as_bytes(), group));
+        table
+    }
+
+    /// Makes `word`, which is in lower case, call the group.
+    pub fn enter(&mut self, word: &[u8], group: &'static Group) {
+        self.groups.push(group);
+        self.buckets[bucket_of(word)].push((word.into(), group));
+    }
+
+    /// Makes `word` call nothing, and returns what it called.
+    pub fn withdraw(&mut self, word: &[u8]) -> Option<&'static Group> {
+        let group = self.find_group(word)?;
+        self.groups.retain(|other| other.name != group.name);
+        self.buckets[bucket_of(word)].retain(|(_, other)| other.name != group.name);
+        Some(group)
     }
 
     #[inline]
     pub fn find_group(&self, name: &[u8]) -> Option<&'static Group> {
         let lower_case = || name.iter().map(u8::to_ascii_lowercase);
         let is_named =
-            |group: &&Group| group.name.len() == name.len() && group.name.bytes().eq(lower_case());
-        self.buckets[bucket_of(name)].iter().copied().find(is_named)
+            |word: &[u8]| word.len() == name.len() && word.iter().copied().eq(lower_case());
+        self.buckets[bucket_of(name)].iter().find(|(word, _)| is_named(word)).map(|entry| entry.1)
     }
 
     /// The row that a request names, whatever its number of arguments.

@@ -1,6 +1,8 @@
 //! Takes in a snapshot that Redis wrote. Redis's own files are only ever read.
 
 use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
@@ -31,8 +33,8 @@ pub fn vet(file: &File, path: &Path, settings: &Settings) -> Result<()> {
     Ok(())
 }
 
-/// Loads Redis's snapshot from the data directory, and returns whether there was one.
-pub fn import(settings: &Settings, keyspace: &Keyspace) -> Result<bool> {
+/// Loads Redis's snapshot from the data directory, and returns its fingerprint if there was one.
+pub fn import(settings: &Settings, keyspace: &Keyspace) -> Result<Option<u64>> {
     let path = settings.dir.join(&settings.redis_snapshot);
     let log_dir = settings.dir.join(&settings.redis_log_dir);
     let log_file = settings.dir.join(&settings.redis_log_file);
@@ -46,12 +48,37 @@ pub fn import(settings: &Settings, keyspace: &Keyspace) -> Result<bool> {
         );
     }
     if !path.exists() {
-        return Ok(false);
+        return Ok(None);
     }
     let file = File::open(&path).with_context(|| format!("cannot read {}", path.display()))?;
     vet(&file, &path, settings)?;
     let contents = rdb::read_file(&file, Some(keyspace))
         .with_context(|| format!("cannot load {}", path.display()))?;
     log::info!("imported {} from {}", contents.keys, path.display());
-    Ok(true)
+    Ok(Some(fingerprint(&file)?))
+}
+
+/// Says so if the data directory has a Redis snapshot other than the `imported` one.
+pub fn warn_if_passed_over(settings: &Settings, imported: Option<u64>) {
+    let path = settings.dir.join(&settings.redis_snapshot);
+    let found = File::open(&path).and_then(|file| fingerprint(&file));
+    if found.is_ok_and(|found| Some(found) != imported) {
+        log::warn!(
+            "{} is ignored, since the directory has Bloomgate's data already, and no record of \
+             importing this file; to take it in place of that data, stop the server and move the \
+             bloomgate* files away, or else remove it",
+            path.display()
+        );
+    }
+}
+
+/// Reads only the ends of the file: the head has its time, and the tail its checksum.
+fn fingerprint(file: &File) -> io::Result<u64> {
+    let len = file.metadata()?.len();
+    let end_len = len.min(4096);
+    let mut ends = vec![0; 2 * end_len as usize];
+    let (head, tail) = ends.split_at_mut(end_len as usize);
+    file.read_exact_at(head, 0)?;
+    file.read_exact_at(tail, len - end_len)?;
+    Ok(xxhash_rust::xxh3::xxh3_64_with_seed(&ends, len))
 }

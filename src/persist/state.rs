@@ -74,6 +74,9 @@ pub struct State {
     pub boot: Option<String>,
     /// With `boot`, it names the cache that has held every write of this run. Version 1 lacks it.
     pub mount: Option<u64>,
+    /// The fingerprint of the Redis snapshot that the data began as.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub imported: Option<u64>,
     #[serde(skip)]
     pub trust: Trust,
     #[serde(default)]

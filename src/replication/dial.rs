@@ -8,7 +8,7 @@ use rustls::ClientConfig;
 use super::in_time;
 use crate::access::DEFAULT_USER;
 use crate::commands::{LINK_VERSION, TABLE};
-use crate::config::{Address, Settings};
+use crate::config::{Address, Settings, tls};
 use crate::failover::Machine;
 use crate::node::Node;
 use crate::resp::client::{Client, Frame};
@@ -58,10 +58,13 @@ impl Dialer {
         self.node.group.look(is_named) == Some(true)
     }
 
-    async fn connect(&self, to: &Address) -> Result<Client> {
-        let connecting = Client::connect(&to.host, to.port, self.tls.clone());
-        let mut connection = in_time(CONNECT_SECONDS, connecting).await?;
+    /// An ordinary client's connection.
+    pub async fn for_questions(&self, to: &Address) -> Result<Client> {
         let settings = self.node.settings();
+        let name = settings.tls_replication_name.as_ref().unwrap_or(&to.host);
+        let connecting = Client::connect_expecting(&to.host, to.port, self.tls.clone(), name);
+        let mut connection =
+            in_time(CONNECT_SECONDS, connecting).await.map_err(tls::explain_link_failure)?;
         if let Some(password) = &settings.primary_password {
             let user = settings.primary_user.as_deref();
             let auth: Vec<_> =
@@ -74,8 +77,16 @@ impl Dialer {
             // It has given us this password, so it probably has the same. If not, it will say NOAUTH.
             call(&mut connection, &settings, &["AUTH", password]).await?;
         }
+        Ok(connection)
+    }
+
+    async fn connect(&self, to: &Address) -> Result<Client> {
+        let mut connection = self.for_questions(to).await?;
+        let settings = self.node.settings();
         let port_text = own_port(&settings).to_string();
-        let mut description = vec!["REPLCONF", "listening-port", &port_text, "capa", "psync2"];
+        let mut description = vec!["REPLCONF", "listening-port", &port_text];
+        // With `eof`, a Redis can send its snapshot without writing it to its own disk.
+        description.extend(["capa", "eof", "capa", "psync2"]);
         description.extend(settings.announce_ip.iter().flat_map(|ip| ["ip-address", ip]));
         if let Frame::Error(text) = call(&mut connection, &settings, &description).await? {
             bail!("it says: {text}");

@@ -35,12 +35,22 @@ impl Client {
         port: u16,
         tls: Option<Arc<rustls::ClientConfig>>,
     ) -> Result<Self> {
+        Self::connect_expecting(host, port, tls, host).await
+    }
+
+    /// `name` is the one that the server's certificate must have.
+    pub async fn connect_expecting(
+        host: &str,
+        port: u16,
+        tls: Option<Arc<rustls::ClientConfig>>,
+        name: &str,
+    ) -> Result<Self> {
         let socket = TcpStream::connect((host, port)).await?;
         socket.set_nodelay(true)?;
         let addresses = socket.peer_addr().ok().zip(socket.local_addr().ok());
         let stream: Box<dyn Stream> = match tls {
             Some(config) => {
-                let name = host.to_owned().try_into().map_err(Error::other)?;
+                let name = name.to_owned().try_into().map_err(Error::other)?;
                 Box::new(tokio_rustls::TlsConnector::from(config).connect(name, socket).await?)
             }
             None => Box::new(socket),

@@ -16,6 +16,17 @@ fn the_page_may_load_nothing_from_elsewhere() {
 }
 
 #[test]
+fn the_page_is_told_what_the_settings_give_up() {
+    let site = Site::start(&["--appendfsync", "everysec"]);
+    let risks = || site.json("/api/status")["risks"].to_string();
+    assert!(risks().contains("`appendfsync everysec`, a power cut loses"), "{}", risks());
+    site.server.connect().run("CONFIG SET appendfsync always appendonly no").assert_ok();
+    assert!(risks().contains("`appendonly no`") && !risks().contains("appendfsync"), "{}", risks());
+    site.server.connect().run("CONFIG SET appendonly yes").assert_ok();
+    assert_eq!(risks(), "[]");
+}
+
+#[test]
 fn the_calculator_gives_the_size_that_the_server_allocates() {
     let site = Site::start(&[]);
     let mut client = site.server.connect();

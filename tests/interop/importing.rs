@@ -4,7 +4,7 @@ use std::fs;
 
 use crate::program::assert_contains;
 use crate::redis_server::{Redis, run_all};
-use crate::support::Server;
+use crate::support::{Server, repository_path};
 
 #[test]
 #[ignore = "needs redis-server"]
@@ -36,11 +36,15 @@ fn a_snapshot_with_other_types_is_imported_only_if_they_may_be_skipped() {
     run_all(&mut redis.connect(), &[
         "SET name alder", "HSET h a 1", "HSET brief a 1", "HEXPIRE brief 5000 FIELDS 1 a", "RPUSH l a",
         "SADD s a", "ZADD z 1 a", "XADD x * a 1", "XGROUP CREATE x readers 0",
-        "XREADGROUP GROUP readers one STREAMS x >", "SELECT 2", "SET other birch", "SAVE",
+        "XREADGROUP GROUP readers one STREAMS x >", "SELECT 2", "SET other birch",
+        "ARSET mixed 5 7 1.5 abc longer-than-seven", "ARSET mixed 9999999999999 x", "ARINSERT ring p q",
+        "SAVE",
     ]);
     let (mut server, snapshot) = (Server::new(&[]), fs::read(redis.snapshot_path()).unwrap());
     fs::write(server.dir().join("dump.rdb"), &snapshot).unwrap();
     assert_contains(&server.try_run().unwrap_err(), "1 hash with expiring fields, 1 list");
+
+    assert_contains(&server.try_run().unwrap_err(), "2 array");
 
     server.args = vec!["--skip-unsupported-keys".into(), "yes".into()];
     server.run();
@@ -63,4 +67,51 @@ fn a_directory_with_redis_append_only_files_is_refused() {
         fs::rename(redis.snapshot_path().with_file_name(name), server.dir().join(name)).unwrap();
     }
     assert_contains(&server.try_run().unwrap_err(), "run SAVE in Redis");
+}
+
+/// Not started yet. Valkey 9.1 wrote the snapshot: three strings, a list, and a hash with a field
+/// that expires.
+fn beside_valkeys_snapshot() -> Server {
+    let server = Server::new(&["--skip-unsupported-keys", "yes"]);
+    let fixture = repository_path("tests/interop/fixtures/valkey-9.1.rdb");
+    fs::copy(fixture, server.dir().join("dump.rdb")).unwrap();
+    server
+}
+
+#[test]
+fn valkeys_snapshots_and_payloads_are_read() {
+    let mut server = beside_valkeys_snapshot();
+    server.run();
+    assert_contains(&server.log(), "1 hash with expiring fields, 1 list");
+    let mut client = server.connect();
+    assert_eq!(client.run("MGET name mortal last"), r#"["alder", "x", "y"]"#);
+    assert_eq!(client.run("PEXPIRETIME mortal"), "4102444800000");
+    client.run_with("RESTORE copy 0", &[b"\0\x05alderP\0O\xe8\x06i\xff\x8a\xd2\xd7"]).assert_ok();
+    assert_eq!(client.run("GET copy"), r#""alder""#);
+}
+
+#[test]
+fn a_snapshot_other_than_the_imported_one_gets_a_warning_that_says_how_to_take_it() {
+    let mut server = beside_valkeys_snapshot();
+    server.run();
+    server.restart();
+    assert!(!server.log().contains("dump.rdb"), "{}", server.log());
+
+    let mut newer = Server::start(&[]);
+    run_all(&mut newer.connect(), &["SET name birch", "SAVE"]);
+    newer.stop();
+    fs::copy(newer.dir().join("bloomgate.rdb"), server.dir().join("dump.rdb")).unwrap();
+    server.restart();
+    assert_contains(&server.log(), "dump.rdb is ignored");
+    assert_contains(&server.log(), "move the bloomgate* files away");
+    assert_eq!(server.connect().run("GET name"), r#""alder""#);
+
+    server.stop();
+    for file in server.dir().read_dir().unwrap().map(Result::unwrap) {
+        if file.file_name().to_string_lossy().starts_with("bloomgate") {
+            fs::remove_file(file.path()).unwrap();
+        }
+    }
+    server.run();
+    assert_eq!(server.connect().run("GET name"), r#""birch""#);
 }

@@ -11,6 +11,7 @@ mod config_files;
 mod exporter;
 mod following;
 mod importing;
+mod link_certificates;
 mod program;
 mod redis_server;
 mod redis_tools;

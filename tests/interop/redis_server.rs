@@ -24,6 +24,7 @@ impl Redis {
     /// Returns the server's log if it stops instead of getting ready.
     pub fn try_start(command: &mut Command, dir: TempDir) -> Result<Self, String> {
         let port = free_port();
+        command.args(["--repl-diskless-sync-delay", "0"]);
         command.args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--save", "", "--dir"]);
         let mut program = Program::start(command.arg(dir.path()));
         wait_until("Redis is ready or has stopped", || {

@@ -35,8 +35,7 @@ fn a_bad_setting_stops_start_up_with_one_line() {
         Server::new(&["--requirepass", "x", "missing.conf"]),
         "cannot read missing.conf",
     );
-    assert_refused(with_file("loadmodule redisbloom.so ERROR_RATE 0.001", &[]), "bf-error-rate");
-    assert_refused(with_file("rename-command FLUSHALL \"\"", &[]), "would weaken access");
+    assert_refused(with_file("loadmodule redisbloom.so ERROR_RATE 2", &[]), "ERROR_RATE must be");
 }
 
 #[test]

@@ -15,15 +15,18 @@ pub struct Certificates {
 
 impl Certificates {
     pub fn generate() -> Self {
+        Self::for_names(&["localhost", "127.0.0.1"])
+    }
+
+    pub fn for_names(names: &[&str]) -> Self {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.distinguished_name.push(DnType::CommonName, "Test authority");
         let authority = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
         let key = KeyPair::generate().unwrap();
-        let certificate = CertificateParams::new(["localhost".into(), "127.0.0.1".into()])
-            .unwrap()
-            .signed_by(&key, &authority)
-            .unwrap();
+        let names: Vec<_> = names.iter().map(ToString::to_string).collect();
+        let certificate =
+            CertificateParams::new(names).unwrap().signed_by(&key, &authority).unwrap();
 
         let home = TempDir::new().unwrap();
         let store = |name: &str, pem: String| {

@@ -7,7 +7,7 @@ use super::input::Input;
 use super::output::{Output, PIECE_BYTES};
 use super::value::{Encoding, type_byte, write_value};
 use super::{
-    BITMAP_NOTE, LACKS_ITEMS_NOTE, NEWEST_VERSION, RdbError, Result, WRITTEN_VERSION, crc64_digest,
+    BITMAP_NOTE, LACKS_ITEMS_NOTE, RdbError, Result, WRITTEN_VERSION, crc64_digest, is_readable,
 };
 use crate::keyspace::{
     DATABASES, Entry, Expiry, Keyspace, OwnedValue, Readiness, Saved, ValueImage, ValueType,
@@ -54,6 +54,9 @@ pub struct Contents {
     pub keys: KeyCounts,
     /// What was left out, by type.
     pub unsupported: BTreeMap<String, u64>,
+    /// The databases and names of the hashes among them, such as those whose fields expire. Later
+    /// commands must not be taken to create these.
+    pub left_out_hashes: Vec<(u8, Vec<u8>)>,
 }
 
 /// How many keys there are of each type.
@@ -132,9 +135,10 @@ fn open<R: Read + Seek>(mut file: R) -> Result<(BufReader<R>, u64, u64)> {
     let version = file
         .read_exact(&mut header)
         .ok()
-        .and_then(|()| str::from_utf8(header.strip_prefix(b"REDIS")?).ok()?.parse().ok());
+        .and_then(|()| header.strip_prefix(b"REDIS").or(header.strip_prefix(b"VALKEY")))
+        .and_then(|digits| str::from_utf8(digits).ok()?.parse().ok());
     let version: u16 = version.ok_or(RdbError::Malformed("it is not an RDB file"))?;
-    if version > NEWEST_VERSION {
+    if !is_readable(version) {
         return Err(RdbError::Version(version.into()));
     }
     let checksum_len = if version >= 5 { 8 } else { 0 };
@@ -214,7 +218,11 @@ pub fn read_file(file: impl Read + Seek, keyspace: Option<&Keyspace>) -> Result<
                 };
                 let count = match encoding {
                     Err(foreign) => {
-                        contents.unsupported.entry(foreign.skip(&mut input)?).or_default()
+                        let type_name = foreign.skip(&mut input)?;
+                        if type_name.starts_with("hash") && next.db < DATABASES.into() {
+                            contents.left_out_hashes.push((next.db as u8, next.name.clone()));
+                        }
+                        contents.unsupported.entry(type_name).or_default()
                     }
                     Ok(encoding) if next.db >= DATABASES.into() => {
                         encoding.skip(&mut input)?;

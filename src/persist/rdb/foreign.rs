@@ -14,9 +14,11 @@ enum Part {
     /// A length, and that many times these parts.
     Many(&'static [Part]),
     All(&'static [Part]),
+    /// A length that says which of these follows.
+    OneOf(&'static [Part]),
 }
 
-use Part::{All, Length as L, Many, Raw, Text as S};
+use Part::{All, Length as L, Many, OneOf, Raw, Text as S};
 
 const STREAM_START: Part = All(&[Many(&[S, S]), L, L, L, L, L, L, L, L]);
 const PENDING: Part = Many(&[Raw(24), L]);
@@ -24,15 +26,27 @@ const OLD_CONSUMERS: Part = Many(&[S, Raw(8), Many(&[Raw(16)])]);
 const GROUP_START: Part = All(&[S, L, L, L, PENDING]);
 const GROUP: Part = All(&[GROUP_START, Many(&[S, Raw(16), Many(&[Raw(16)])])]);
 const PRODUCERS: Part = All(&[L, L, Many(&[S, Many(&[S, L, L])]), L, L]);
+/// An index, then a long string, an integer, a double or a short string.
+const ARRAY_ELEMENT: Part = All(&[L, OneOf(&[S, Raw(8), Raw(8), S])]);
+const ARRAY_CURSOR: Part = OneOf(&[All(&[]), L]);
+const ARRAY: u8 = 28;
 
 /// Skips a value and returns the name of its type.
 pub fn skip(input: &mut Input<impl BufRead>, value_type: u8) -> Result<&'static str> {
+    if value_type == ARRAY {
+        let elements = input.length()?;
+        skip_part(input, ARRAY_CURSOR)?;
+        (0..elements).try_for_each(|_| skip_part(input, ARRAY_ELEMENT))?;
+        return Ok("array");
+    }
     let (name, shape) = match value_type {
         1 | 14 => ("list", Many(&[S])),
         10 => ("list", S),
         18 => ("list", Many(&[L, S])),
         5 => ("zset", Many(&[S, Raw(8)])),
         12 | 17 => ("zset", S),
+        // Valkey's.
+        22 => ("hash with expiring fields", Many(&[S, S, Raw(8)])),
         9 => ("hash of Redis 2.4", S),
         24 => ("hash with expiring fields", All(&[Raw(8), Many(&[L, S, S])])),
         25 => ("hash with expiring fields", All(&[Raw(8), S])),
@@ -54,5 +68,9 @@ fn skip_part(input: &mut Input<impl BufRead>, part: Part) -> Result<()> {
         Raw(len) => input.skip(len),
         Many(parts) => (0..input.length()?).try_for_each(|_| skip_part(input, All(parts))),
         All(parts) => parts.iter().try_for_each(|&part| skip_part(input, part)),
+        OneOf(parts) => {
+            let part = parts.get(input.length()? as usize);
+            skip_part(input, *part.ok_or(RdbError::Malformed("a value has an unknown tag"))?)
+        }
     }
 }

@@ -22,6 +22,12 @@ use crate::filter::FilterError;
 const WRITTEN_VERSION: u16 = 9;
 /// That of Redis 8.8.
 const NEWEST_VERSION: u16 = 14;
+/// That of Valkey 9, which counts on from here. It encodes the types that it shares as Redis does.
+const VALKEY_VERSION: u16 = 80;
+
+fn is_readable(version: u16) -> bool {
+    version <= NEWEST_VERSION || version == VALKEY_VERSION
+}
 
 const STRING: u8 = 0;
 const MODULE: u8 = 7;

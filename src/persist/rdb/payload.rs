@@ -3,9 +3,7 @@
 use super::input::Input;
 use super::output::Output;
 use super::value::{Encoding, dump_value};
-use super::{
-    BITMAP_NOTE, LACKS_ITEMS_NOTE, NEWEST_VERSION, RdbError, Result, WRITTEN_VERSION, crc64,
-};
+use super::{BITMAP_NOTE, LACKS_ITEMS_NOTE, RdbError, Result, WRITTEN_VERSION, crc64, is_readable};
 use crate::keyspace::{OwnedValue, Readiness, Value};
 
 pub fn dump(value: Value) -> Result<Vec<u8>> {
@@ -37,7 +35,7 @@ impl<'a> Payload<'a> {
     pub fn check(payload: &'a [u8]) -> Result<Self> {
         let (checked, checksum) = payload.split_last_chunk().ok_or(RdbError::Checksum)?;
         let (body, version) = checked.split_last_chunk().ok_or(RdbError::Checksum)?;
-        if u16::from_le_bytes(*version) > NEWEST_VERSION
+        if !is_readable(u16::from_le_bytes(*version))
             || crc64(checked) != u64::from_le_bytes(*checksum)
         {
             return Err(RdbError::Checksum);

@@ -49,8 +49,13 @@ impl Storage {
         let started = Instant::now();
         let recovered = recover(&self.directory, self.machine.boot.as_deref(), &self.keyspace)?;
         let is_new = recovered.origin.position == 0 && self.keyspace.totals.get(Counter::Keys) == 0;
-        let imported = is_new && import::import(settings, &self.keyspace)?;
         let mut state = recovered.state.clone().unwrap_or_default();
+        if is_new {
+            state.imported = import::import(settings, &self.keyspace)?;
+        } else {
+            import::warn_if_passed_over(settings, state.imported);
+        }
+        let imported = is_new && state.imported.is_some();
         let doubt = recovered.doubt.or(imported.then_some("the data was imported"));
         state.membership.may_lack_writes |= doubt.is_some();
         state.membership.is_copy |= state.trust == Trust::Copied;

@@ -16,6 +16,8 @@ pub struct Status<'a> {
     pub out_of_sync: bool,
     pub log_failing: bool,
     pub snapshot_failing: bool,
+    /// What the settings give up of the promise.
+    pub risks: Vec<&'static str>,
     pub clients: usize,
     pub used_memory: usize,
     /// 0 if there is no limit.
@@ -46,6 +48,7 @@ impl<'a> Status<'a> {
                 && (!is_linked || node.verdict().may_say_absent(crate::node::now()).is_err()),
             log_failing: node.storage.log.is_failing(),
             snapshot_failing,
+            risks: node.settings().risks(),
             clients: node.clients.count(),
             used_memory: node.keyspace.used_bytes(),
             max_memory: if max_memory == usize::MAX { 0 } else { max_memory },

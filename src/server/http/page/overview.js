@@ -12,7 +12,7 @@ import * as format from "./format.js";
  * @typedef {"uptime_seconds" | "clients" | "used_memory" | "max_memory" | "absent_answers"
  *   | "filter_count" | "ready_filters" | "filters_left_out"} Figure
  * @typedef {Record<Counter | Figure, number> & Record<Flag, boolean>
- *   & { version: string, filters: import("./filters.js").Filter[] }} Status
+ *   & { version: string, risks: string[], filters: import("./filters.js").Filter[] }} Status
  */
 
 const POLL_MILLISECONDS = 1000;
@@ -86,6 +86,7 @@ function troublesOf(status) {
     status.out_of_sync && "This replica is not in sync with its primary.",
     presentRate("unready_lookups") > 0 &&
       "BF.GUARD is meeting a filter that is missing or not ready, so those lookups all reach the database.",
+    ...status.risks,
   ].filter((trouble) => trouble !== false);
 }
 
