@@ -22,6 +22,7 @@ pub enum Transport {
 /// - `@new`: the next item that has never been sent; `@new*100` is a hundred of them.
 /// - `@old`: one of the first `old_items` of those, at random. `@last`: the latest `@new`.
 /// - `@key`: one of `keys` names, at random. `@next`: those names in turn.
+/// - `@bit`: a random offset of nine digits, so within a bitmap of 125 MB.
 ///
 /// A `~` stands for a space inside a word.
 #[derive(Clone)]
@@ -60,6 +61,7 @@ enum Slot {
     Last,
     Key,
     NextKey,
+    Bit,
 }
 
 /// One write's bytes, with the places to fill in.
@@ -92,6 +94,7 @@ impl Batch {
                     "@last" => (Some(Slot::Last), "i".repeat(load.item_bytes)),
                     "@key" => (Some(Slot::Key), "key:00000000".into()),
                     "@next" => (Some(Slot::NextKey), "key:00000000".into()),
+                    "@bit" => (Some(Slot::Bit), "100000000".into()),
                     _ => (None, word.replace('~', " ")),
                 };
                 write!(bytes, "${}\r\n{text}\r\n", text.len()).unwrap();
@@ -103,7 +106,7 @@ impl Batch {
         }
         let items = slots
             .iter()
-            .filter(|(slot, _)| matches!(slot, Slot::New | Slot::Old | Slot::Last))
+            .filter(|(slot, _)| matches!(slot, Slot::New | Slot::Old | Slot::Last | Slot::Bit))
             .count();
         let units = if items == 0 { replies } else { items };
         Self {
@@ -127,6 +130,12 @@ impl Batch {
                 }
                 Slot::Last => self.next_item - 1,
                 Slot::Old => self.rng.u64(..self.load.old_items),
+                Slot::Bit => {
+                    // So that the next turn's generator has another seed.
+                    self.next_item += 1;
+                    self.bytes[place.start - 1] = self.rng.u8(b'1'..=b'9');
+                    decimal_digits(self.rng.u64(..))
+                }
                 Slot::Key => self.rng.u64(..self.load.keys),
                 Slot::NextKey => {
                     self.next_key += 1;
@@ -142,6 +151,11 @@ impl Batch {
         }
         &self.bytes
     }
+}
+
+/// Eight digits in ASCII, from eight random bytes.
+fn decimal_digits(random: u64) -> u64 {
+    u64::from_le_bytes(random.to_le_bytes().map(|byte| b'0' + byte % 10))
 }
 
 trait Duplex: Read + Write + Send {}

@@ -116,6 +116,35 @@ fn floor(shape: &str, requests: &str) -> Workload {
     workload(format!("Floor: a missing key, {shape}"), 1.0, "", requests).expecting(0.0..=0.0)
 }
 
+fn bitmaps() -> Vec<Workload> {
+    const SETS: &str = "for~_,at~in~ipairs(ARGV)~do~redis.call('SETBIT',KEYS[1],at,1)~end";
+    const GETS: &str =
+        "local~n=0~for~_,at~in~ipairs(ARGV)~do~n=n+redis.call('GETBIT',KEYS[1],at)~end~return~n";
+    let setup = format!("SETBIT f 999999999 0; SCRIPT LOAD {SETS}; SCRIPT LOAD {GETS}");
+    let row = |name: &str, target, requests: &str| {
+        workload(format!("{name}, pipeline 64, on 125 MB"), target, &setup, requests)
+            .pipelined()
+            .filled("SETBIT f @bit 1", M)
+            .expecting(0.0..=0.3)
+    };
+    vec![
+        row("SETBIT", 3.0, "SETBIT f @bit 1"),
+        row("GETBIT", 3.0, "GETBIT f @bit"),
+        row("BITFIELD of 7 SET", 2.0, &format!("BITFIELD f{}", " SET u1 @bit 1".repeat(7))),
+        row("BITFIELD of 7 GET", 2.0, &format!("BITFIELD f{}", " GET u1 @bit".repeat(7))),
+        row(
+            "A script of 7 SETBIT",
+            2.0,
+            "EVALSHA d3f1e227bb5dac0141b9ec0debc3f95f9f472f9c 1 f @bit*7",
+        ),
+        row(
+            "A script of 7 GETBIT",
+            2.0,
+            "EVALSHA 5af8a1dcec6e3d75743ff8b09257a2ce3b405b6d 1 f @bit*7",
+        ),
+    ]
+}
+
 pub fn targets() -> Vec<Workload> {
     let absent = |name: &str, target, requests| {
         workload(name, target, SMALL, requests).filled(MADD, 6 * M).expecting(FEW)
@@ -187,6 +216,9 @@ pub fn targets() -> Vec<Workload> {
         floor("x100", "BF.MEXISTS none @new*100"),
         floor("x1000", "BF.MEXISTS none @new*1000"),
     ]
+    .into_iter()
+    .chain(bitmaps())
+    .collect()
 }
 
 pub fn survey() -> Vec<Workload> {

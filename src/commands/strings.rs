@@ -208,7 +208,7 @@ fn string<'t>(txn: &'t Txn, key: Key) -> Result<Option<AnyString<'t>>> {
 
 #[inline]
 pub(super) fn text<'t>(txn: &'t Txn, key: Key) -> Result<Option<Cow<'t, [u8]>>> {
-    Ok(string(txn, key)?.map(AnyString::contiguous))
+    Ok(string(txn, key)?.map(AnyString::contiguous).transpose()?)
 }
 
 /// Replies with the key's string or a null, and returns which.

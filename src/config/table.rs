@@ -137,8 +137,10 @@ settings! {
 
     /// The most memory for data: a size, a share of the machine or cgroup, or 0 for no limit.
     Live "maxmemory" => max_memory: MemoryLimit = "80%";
-    /// Which strings to evict to make room. Filters are never evicted.
+    /// Which keys to evict to make room. Filters and bitmaps are spared.
     Live "maxmemory-policy" => eviction: EvictionPolicy = "noeviction";
+    /// Lets the policy evict filters and bitmaps that have an expiry. Their items then read as absent.
+    Live "evict-expiring-filters" => evict_expiring_filters: bool = "no";
 
     /// The error rate of a Bloom filter that an add creates.
     Live "bf-error-rate" => bf_error_rate: f64 = "0.01", |rate| rate_from(1e-30, *rate);

@@ -2,7 +2,7 @@
 
 use super::{GuardError, Result};
 use crate::filter::FilterKind;
-use crate::keyspace::{Key, StoredFilter, Txn};
+use crate::keyspace::{Key, StoredFilter, Txn, Value};
 
 /// The filters that a job works on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,9 +16,13 @@ pub enum Family {
 impl Family {
     #[inline]
     pub fn find<'t>(self, txn: &'t Txn, key: Key) -> Result<Option<&'t StoredFilter>> {
-        let Some(entry) = txn.get(key) else { return Ok(None) };
-        let stored = entry.as_filter().filter(|stored| self.includes(stored.filter().kind()));
-        stored.map(Some).ok_or(GuardError::WrongType)
+        match txn.read(key) {
+            None => Ok(None),
+            Some(Value::Filter(stored)) if self.includes(stored.filter().kind()) => {
+                Ok(Some(stored))
+            }
+            Some(_) => Err(GuardError::WrongType),
+        }
     }
 
     #[inline]

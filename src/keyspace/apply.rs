@@ -6,11 +6,10 @@ use super::change::{Change, FilterChange, KeyChange};
 use super::entry::Entry;
 use super::expiry::Expiry;
 use super::memory::free_in_background;
-use super::stamp::Stamp;
 use super::stored_filter::StoredFilter;
 use super::txn::{Access, Authority, Txn};
 use super::usage::Counter;
-use super::value::{OwnedValue, Retention, Variant};
+use super::value::{OwnedValue, Variant};
 use super::{Generation, Key, Keyspace, WriteError};
 use crate::filter::{Blueprint, Filter, FilterError};
 
@@ -184,13 +183,10 @@ impl Txn<'_> {
 
     #[inline]
     pub(super) fn put(&mut self, key: Key, mut entry: Entry) {
-        entry.stamp = match entry.retention() {
-            Retention::Cache => self.budget.first_use(self.now),
-            Retention::Protected => Stamp::first_dump_version(),
-        };
+        entry.stamp = self.budget.first_use(self.now);
         if self.budget.counts_uses()
-            && !entry.is_protected()
             && let Some(old) = self.stripe(key).get(key)
+            && !old.stamp.has_dump()
         {
             entry.stamp = old.stamp.clone();
             self.budget.note_use(&entry, self.now);

@@ -5,8 +5,8 @@ use super::entry::Entry;
 use crate::filter::{Edit, Filter};
 
 impl Entry {
-    /// Changes whenever this filter stops being a superset of what it was.
-    /// The lowest bit says whether a dump has begun since.
+    /// Becomes 0 whenever this filter stops being a superset of what it was.
+    /// The next dump that begins makes it a new, odd number.
     pub fn dump_stamp(&self) -> u32 {
         self.stamp.dump_version()
     }

@@ -334,8 +334,10 @@ impl Entry {
             }
             Retention::Cache => {}
             Retention::Protected => {
-                usage.set(Counter::Protected, 1);
                 usage.set(Counter::ProtectedBytes, bytes);
+                if self.expiry.is_set() {
+                    usage.set(Counter::ExpiringProtectedBytes, bytes);
+                }
             }
         }
         if let Body::Boxed(boxed) = &self.body {

@@ -1,4 +1,5 @@
-//! Chooses cache entries to evict, and evicts them. Protected values are never evicted.
+//! Chooses entries to evict, and evicts them. A protected value is spared, unless it has an expiry
+//! and the operator has allowed it.
 
 use std::cmp::Reverse;
 use std::sync::atomic::Ordering::Relaxed;
@@ -31,6 +32,8 @@ const HEADROOM_DIVISOR: usize = 1024;
 pub struct Budget {
     pub max_bytes: usize,
     pub policy: EvictionPolicy,
+    /// Whether protected values that have an expiry may be evicted.
+    pub evicts_protected: bool,
 }
 
 impl Budget {
@@ -45,25 +48,57 @@ impl Budget {
 
     #[inline]
     pub(super) fn note_use(self, entry: &Entry, now: u64) {
+        if !entry.is_protected() {
+            self.stamp_use(&entry.stamp, now);
+        } else if self.evicts_protected {
+            self.note_protected_use(entry, now);
+        }
+    }
+
+    #[cold]
+    fn note_protected_use(self, entry: &Entry, now: u64) {
+        if entry.expiry.is_set() {
+            entry.stamp.note_beside_dumps(|stamp| self.stamp_use(stamp, now));
+        }
+    }
+
+    #[inline]
+    fn stamp_use(self, stamp: &Stamp, now: u64) {
         match self.policy {
-            _ if entry.is_protected() => {}
-            AllKeysLru | VolatileLru => entry.stamp.set_last_use(now),
-            AllKeysLfu | VolatileLfu => entry.stamp.count_use(now),
+            AllKeysLru | VolatileLru => stamp.set_last_use(now),
+            AllKeysLfu | VolatileLfu => stamp.count_use(now),
             NoEviction | AllKeysRandom | VolatileRandom | VolatileTtl => {}
         }
     }
 
-    pub(super) fn only_expiring(self) -> bool {
+    fn only_expiring(self) -> bool {
         matches!(self.policy, VolatileLru | VolatileLfu | VolatileRandom | VolatileTtl)
+    }
+
+    /// How many of the bytes that `amount` counts may be evicted.
+    pub(super) fn evictable_bytes(self, amount: impl Fn(Counter) -> usize) -> usize {
+        let of_cache = match self.policy {
+            NoEviction => return 0,
+            _ if self.only_expiring() => amount(Counter::ExpiringCacheBytes),
+            _ => amount(Counter::Bytes).saturating_sub(amount(Counter::ProtectedBytes)),
+        };
+        of_cache + if self.evicts_protected { amount(Counter::ExpiringProtectedBytes) } else { 0 }
     }
 
     /// How good a victim the entry is, if it may be evicted at all.
     pub(super) fn score(self, entry: &Entry, now: u64) -> Option<u64> {
-        if self.only_expiring() && !entry.expiry.is_set() || entry.is_protected() {
+        let may_go = if entry.is_protected() {
+            self.evicts_protected && entry.expiry.is_set()
+        } else {
+            entry.expiry.is_set() || !self.only_expiring()
+        };
+        if !may_go {
             return None;
         }
         Some(match self.policy {
             _ if entry.expiry.has_passed(now) => u64::MAX,
+            // Its uses are not known, so it goes last.
+            AllKeysLru | VolatileLru | AllKeysLfu | VolatileLfu if entry.stamp.has_dump() => 0,
             AllKeysLru | VolatileLru => entry.stamp.idleness(now).into(),
             AllKeysLfu | VolatileLfu => (Stamp::MOST_USES - entry.stamp.uses(now)).into(),
             VolatileTtl => u64::MAX - entry.expiry.unix_millis()?,
@@ -155,16 +190,18 @@ impl Txn<'_> {
         // A command's own stripes hold what it is working on, so they are a last resort, unless
         // they are so many that the others alone would give up even their hottest keys.
         let holds_many = self.held.len() > STRIPES / 4;
+        // The command may be in the middle of changing a filter, or about to read one.
+        let in_held = Budget { evicts_protected: false, ..self.budget };
         // An odd step visits every stripe once, in a different order each time.
         let first = fastrand::usize(..STRIPES);
         let step = fastrand::usize(..STRIPES) | 1;
         for index in (0..STRIPES).map(|n| (first + n * step) % STRIPES) {
             match self.place_of(index) {
-                Ok(at) if holds_many => self.sample(self.held[at].1.stripe(), search),
+                Ok(at) if holds_many => self.sample(self.held[at].1.stripe(), in_held, search),
                 Ok(_) => {}
                 // As a writer, since a stripe that others are reading has no victim to give.
                 Err(_) => match self.try_stripe(index, Access::Write, Duration::ZERO) {
-                    Some(guard) => self.sample(guard.stripe(), search),
+                    Some(guard) => self.sample(guard.stripe(), self.budget, search),
                     None => search.met_busy_stripe = true,
                 },
             }
@@ -174,17 +211,14 @@ impl Txn<'_> {
         }
         for (_, guard) in &self.held {
             if search.victims.is_empty() {
-                self.sample(guard.stripe(), search);
+                self.sample(guard.stripe(), in_held, search);
             }
         }
     }
 
-    fn sample(&self, stripe: &Stripe, search: &mut Search) {
+    fn sample(&self, stripe: &Stripe, budget: Budget, search: &mut Search) {
         for (db, table) in stripe.tables() {
-            let of = |counter| table.usage.get(counter);
-            if of(Counter::Keys) == of(Counter::Protected)
-                || self.budget.only_expiring() && of(Counter::ExpiringCacheBytes) == 0
-            {
+            if budget.evictable_bytes(|counter| table.usage.get(counter)) == 0 {
                 continue;
             }
             let start = fastrand::usize(..table.len());
@@ -194,7 +228,7 @@ impl Txn<'_> {
             let mut worst = SmallVec::<[(u64, &Entry); MOST_VICTIMS * SAMPLES / 2]>::new();
             for entry in run() {
                 search.walked += 1;
-                if let Some(score) = self.budget.score(entry, self.now)
+                if let Some(score) = budget.score(entry, self.now)
                     && !search.spared.iter().any(|key| key.db == db && key.name == entry.name())
                 {
                     worst.push((score, entry));

@@ -8,7 +8,6 @@ use super::eviction::{Budget, Evicted};
 use super::txn::{Authority, Txn};
 use super::usage::Counter;
 use super::{Key, Keyspace, WriteError, off_worker};
-use crate::config::EvictionPolicy::NoEviction;
 use crate::filter::FilterError;
 
 /// Larger allocations are promised their memory first, so that two cannot both take the last of it.
@@ -33,11 +32,7 @@ impl Keyspace {
     }
 
     fn evictable_bytes(&self, budget: Budget) -> usize {
-        match budget.policy {
-            NoEviction => 0,
-            _ if budget.only_expiring() => self.totals.get(Counter::ExpiringCacheBytes),
-            _ => self.used_bytes().saturating_sub(self.totals.get(Counter::ProtectedBytes)),
-        }
+        budget.evictable_bytes(|counter| self.totals.get(counter))
     }
 
     /// Evicts some keys if the data is over budget, as it is when the budget has been lowered.

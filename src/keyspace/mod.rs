@@ -30,7 +30,7 @@ mod usage;
 mod value;
 
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use parking_lot::RwLock;
@@ -125,6 +125,7 @@ pub struct Keyspace {
     stripes: Box<[Aligned<RwLock<Stripe>>]>,
     max_bytes: AtomicUsize,
     policy: AtomicU8,
+    evicts_protected: AtomicBool,
     headroom: Headroom,
     pub journal: Journal,
     pub totals: Box<Totals>,
@@ -140,6 +141,7 @@ impl Default for Keyspace {
             stripes: (0..STRIPES).map(|_| Aligned::default()).collect(),
             max_bytes: usize::MAX.into(),
             policy: AtomicU8::new(EvictionPolicy::NoEviction as u8),
+            evicts_protected: AtomicBool::new(false),
             headroom: Headroom::of_process(),
             journal: Journal::default(),
             totals: Box::default(),
@@ -160,12 +162,14 @@ impl Keyspace {
     pub fn set_budget(&self, budget: Budget) {
         self.max_bytes.store(budget.max_bytes, Relaxed);
         self.policy.store(budget.policy as u8, Relaxed);
+        self.evicts_protected.store(budget.evicts_protected, Relaxed);
     }
 
     fn budget(&self) -> Budget {
         Budget {
             max_bytes: self.max_bytes.load(Relaxed),
             policy: EvictionPolicy::ALL[usize::from(self.policy.load(Relaxed))],
+            evicts_protected: self.evicts_protected.load(Relaxed),
         }
     }
 

@@ -2,19 +2,19 @@
 //!
 //! | The entry | Its stamp |
 //! |---|---|
-//! | A cache entry, under an LFU policy | The minute of its last use, above 8 bits that count uses |
-//! | A cache entry, otherwise | The time of its last use |
-//! | A protected value | The version that a dump in several calls compares |
+//! | A filter whose present contents a dump in several calls has read | The version that its calls compare |
+//! | Any other, under an LFU policy | The minute of its last use, above 8 bits that count uses |
+//! | Any other | The time of its last use |
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 /// A new entry's count of uses, so that it has a chance to be read before it is evicted.
 const FIRST_USES: u32 = 5;
-const MINUTE_MASK: u32 = 0xff_ffff;
+const MINUTE_MASK: u32 = 0x7f_ffff;
 /// Another thread's clock may be this many ticks ahead of ours.
 const CLOCK_SKEW: u32 = 1 << 16;
-/// Set in a version once a dump has begun at it.
-const DUMP_BEGUN: u32 = 1;
+/// Set in a version, and in nothing else.
+const DUMP_BEGUN: u32 = 1 << 31;
 
 #[derive(Default)]
 pub(super) struct Stamp(AtomicU32);
@@ -41,7 +41,7 @@ impl Stamp {
 }
 
 fn tick(now: u64) -> u32 {
-    (now / 2) as u32
+    (now / 2) as u32 & !DUMP_BEGUN
 }
 
 /// The time of last use.
@@ -58,7 +58,7 @@ impl Stamp {
 
     /// Larger for an entry that has been idle for longer.
     pub fn idleness(&self, now: u64) -> u32 {
-        tick(now).wrapping_add(CLOCK_SKEW).wrapping_sub(self.get())
+        tick(now).wrapping_add(CLOCK_SKEW).wrapping_sub(self.get()) & !DUMP_BEGUN
     }
 }
 
@@ -92,22 +92,36 @@ impl Stamp {
 
 /// The version for dumps.
 impl Stamp {
-    /// Random, so that a dump of a value that this one has replaced does not go on with this one.
-    pub fn first_dump_version() -> Self {
-        Self((fastrand::u32(..) & !DUMP_BEGUN).into())
+    pub fn has_dump(&self) -> bool {
+        self.get() & DUMP_BEGUN != 0
     }
 
+    /// Odd if a dump has begun, and otherwise 0.
     pub fn dump_version(&self) -> u32 {
-        self.get()
+        Some(self.get()).filter(|bits| bits & DUMP_BEGUN != 0).map_or(0, |bits| bits.rotate_left(1))
     }
 
+    /// The version is random, so that a dump of earlier contents does not go on with these.
     pub fn begin_dump(&self) -> u32 {
-        self.0.fetch_or(DUMP_BEGUN, Relaxed) | DUMP_BEGUN
+        let begin = |bits| (bits & DUMP_BEGUN == 0).then(|| fastrand::u32(..) | DUMP_BEGUN);
+        let _ = self.0.fetch_update(Relaxed, Relaxed, begin);
+        self.dump_version()
     }
 
     #[inline]
     pub fn spoil_dumps(&mut self) {
-        let version = self.0.get_mut();
-        *version = (*version | DUMP_BEGUN).wrapping_add(1);
+        if self.has_dump() {
+            *self = Self::default();
+        }
+    }
+
+    /// Notes a use, unless a dump has begun, which another reader may be doing at this moment.
+    pub fn note_beside_dumps(&self, note: impl FnOnce(&Self)) {
+        let old = self.get();
+        let new = Self(old.into());
+        note(&new);
+        if old & DUMP_BEGUN == 0 && new.get() != old {
+            let _ = self.0.compare_exchange(old, new.get(), Relaxed, Relaxed);
+        }
     }
 }

@@ -11,9 +11,9 @@ pub enum Counter {
     Bytes,
     /// Of the cache entries that have an expiry.
     ExpiringCacheBytes,
-    /// The keys that are never evicted.
-    Protected,
+    /// Of the keys that are not evicted by default.
     ProtectedBytes,
+    ExpiringProtectedBytes,
     Filters,
     FilterBytes,
     ReadyFilters,

@@ -118,6 +118,7 @@ impl Node {
         self.keyspace.set_budget(Budget {
             max_bytes: settings.max_memory.bytes(),
             policy: settings.eviction,
+            evicts_protected: settings.evict_expiring_filters,
         });
         self.storage.log.backlog.set_sizes(settings.backlog_size.0, settings.output_limits.replica);
         log::set_max_level(settings.log_level.filter());

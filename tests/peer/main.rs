@@ -15,6 +15,7 @@ mod redis_server;
 mod support;
 
 mod acl;
+mod bitmaps;
 mod following;
 mod going_back;
 mod live_migration;

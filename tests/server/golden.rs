@@ -9,6 +9,22 @@ use crate::{KINDS, contents, files};
 
 const FAR_FUTURE: &str = "99999999999000";
 
+const BITMAP_HISTORY: &str = "SELECT 5|SETBIT @:bits 9 1|SETBIT @:bits 600000 1|APPEND @:bits a\
+    |SET @:read b|GETBIT @:read 0|BITOP XOR @:combined @:bits missing @:read";
+
+fn assert_has_bitmaps(client: &mut Connection, half: &str) {
+    client.run("SELECT 5").assert_ok();
+    for (name, fields) in
+        [("bits", "[64, 32865]"), ("read", "[25088, 0]"), ("combined", "[25152, 32865]")]
+    {
+        crate::bitmaps::assert_is_bitmap(client, &format!("{half}:{name}"));
+        assert_eq!(
+            client.run(&format!("BITFIELD_RO {half}:{name} GET u16 0 GET u16 600000")),
+            fields
+        );
+    }
+}
+
 /// Makes every kind of change. The snapshot has the state halfway, and the log the rest.
 fn make_history(client: &mut Connection) {
     let users = items("user", 0..300).join(" ");
@@ -44,6 +60,7 @@ fn make_history(client: &mut Connection) {
         run("BF.RESERVE @:refusing 0.001 2 NONSCALING|BF.MADD @:refusing one two three");
         run(&format!("BF.RESERVE @:churned 0.01 20 COUNTING|BF.MADD @:churned {users}"));
         (0..200).for_each(|number| drop(run(&format!("BF.DEL @:churned user:{number}"))));
+        run(BITMAP_HISTORY);
         run("SELECT 0");
         let chunks = client.scandump("BF", &format!("{half}:bloom"));
         client.run("SELECT 3");
@@ -141,8 +158,9 @@ fn assert_opens_whole(golden: &Path) -> Server {
 fn assert_has_what_version_2_adds(server: &Server) {
     let mut client = server.connect();
     let users = items("user", 0..300);
-    client.run("SELECT 4").assert_ok();
     for half in ["saved", "logged"] {
+        assert_has_bitmaps(&mut client, half);
+        client.run("SELECT 4").assert_ok();
         let long_name = format!("{half}:{}", "long".repeat(100));
         assert_eq!(client.count(&format!("BF.MEXISTS {long_name}"), &users), 300);
         client.run(&format!("BF.READY {half}:refusing")).assert_error("refuse");

@@ -4,11 +4,13 @@
 mod support;
 
 mod access;
+mod bitmaps;
 mod clients;
 mod copies;
 mod crashes;
 mod damage;
 mod docs;
+mod expiring_filters;
 mod failover;
 mod filter_limits;
 mod golden;

@@ -4,7 +4,7 @@ use crate::support::{Connection, Server, encode, items, wait_until};
 use crate::{KINDS, contents};
 
 /// Strings of about a kilobyte. `options` follow each `SET`.
-fn cache(client: &mut Connection, keys: &[String], options: &[&str]) {
+pub fn cache(client: &mut Connection, keys: &[String], options: &[&str]) {
     cache_of_size(client, keys, 1000, options);
 }
 
@@ -74,7 +74,7 @@ fn an_allocation_that_the_system_refuses_is_an_error() {
     assert_eq!(client.run("DBSIZE"), "0");
 }
 
-fn start_under_ulimit(option: &str, bytes: u64, args: &[&str]) -> Server {
+pub fn start_under_ulimit(option: &str, bytes: u64, args: &[&str]) -> Server {
     let mut server = Server::new(args);
     let script = format!("ulimit {option} {} && exec \"$0\" \"$@\"", bytes >> 10);
     // Each worker's stack counts, so their number must not depend on the machine.

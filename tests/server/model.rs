@@ -151,6 +151,18 @@ impl Model {
                     self.merge(client, into.0.clone(), &key);
                 }
             }
+            (22..50, Held::Text(text)) => {
+                // One of a byte's low seven bits, so that the text stays ASCII.
+                let mut bytes = std::mem::take(text).into_bytes();
+                let at = self.rng.usize(..bytes.len() + 3000);
+                let bit = self.rng.usize(1..8);
+                bytes.resize(bytes.len().max(at + 1), 0);
+                let old = bytes[at] >> (7 - bit) & 1;
+                bytes[at] ^= 0x80 >> bit;
+                let flip = format!("SETBIT {key} {} {}", at * 8 + bit, 1 - old);
+                assert_eq!(client.run(&flip).int(), i64::from(old));
+                *text = String::from_utf8(bytes).unwrap();
+            }
             (_, Held::Text(text)) => {
                 *text += &batch.concat();
                 let len = client.call(&["APPEND", &key, &batch.concat()]).int();

@@ -126,7 +126,8 @@ fn pass_or_stop(ctx: &mut Context, key: Key, items: ItemArgs, gets: Option<Args>
                 }
                 Some(Some(Value::Bitmap(bitmap))) if !ctx.gate.may_be_behind => {
                     tally.add(Stat::KeyHits, 1);
-                    reply.bulk(AnyString::Bitmap(bitmap).contiguous());
+                    let len = bitmap.size();
+                    reply.bulk_of_pieces(len, AnyString::Bitmap(bitmap).pieces(0..len));
                 }
                 Some(_) => {
                     tally.add(Stat::KeyMisses, 1);

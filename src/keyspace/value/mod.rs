@@ -30,7 +30,8 @@ use super::usage::Usage;
 pub enum Retention {
     /// It may be evicted, and a replica hides it once its own clock says that it has expired.
     Cache,
-    /// Its loss would be a false "absent". It is never evicted, and only a primary expires it.
+    /// Its loss would be a false "absent". Only a primary expires it, and it is not evicted
+    /// unless `evict-expiring-filters` says so.
     Protected,
 }
 

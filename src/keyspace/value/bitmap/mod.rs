@@ -239,14 +239,16 @@ impl<'a> AnyString<'a> {
         })
     }
 
-    /// This copies a bitmap of more than one page.
+    /// This copies a bitmap.
     #[inline]
-    pub fn contiguous(self) -> Cow<'a, [u8]> {
-        match self {
-            Self::Text(text) => text.into(),
-            Self::Bitmap(bitmap) if bitmap.pages.len() == 1 => bitmap.page(0),
-            Self::Bitmap(bitmap) => self.pieces(0..bitmap.len).collect::<Vec<_>>().concat().into(),
+    pub fn contiguous(self) -> Result<Cow<'a, [u8]>, FilterError> {
+        if let Self::Text(text) = self {
+            return Ok(text.into());
         }
+        let mut bytes = Vec::new();
+        bytes.try_reserve_exact(self.size()).map_err(|_| FilterError::NoMemory(self.size()))?;
+        self.pieces(0..self.size()).for_each(|piece| bytes.extend_from_slice(&piece));
+        Ok(bytes.into())
     }
 }
 
@@ -255,7 +257,7 @@ mod tests {
     use super::*;
 
     fn contents(bitmap: &Bitmap) -> Vec<u8> {
-        AnyString::Bitmap(bitmap).contiguous().into()
+        AnyString::Bitmap(bitmap).contiguous().unwrap().into()
     }
 
     #[test]
