@@ -71,6 +71,8 @@ pub struct Session {
     origin: Origin,
     /// The first command of a Redis upstream that failed here, and why.
     pub refused: Option<(&'static str, super::Error)>,
+    /// The databases and names of the filters that a Redis upstream's commands have created.
+    pub created_filters: Vec<(u8, Vec<u8>)>,
     pub queue: Option<Queue>,
     pub watch: Watch,
     pub channels: BTreeSet<Vec<u8>>,
@@ -106,6 +108,7 @@ impl Session {
             resp3: false,
             origin: Origin::Client,
             refused: None,
+            created_filters: Vec::new(),
             queue: None,
             watch: Watch::default(),
             channels: BTreeSet::new(),

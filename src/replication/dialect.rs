@@ -1,19 +1,107 @@
+//! What a Redis primary's commands mean.
+//!
 //! RedisBloom guesses at options that Bloomgate refuses, and replicates commands as they were typed.
-//! This respells such a command so that it means here what RedisBloom took it to mean.
+//! Such a command is respelled so that it means here what RedisBloom took it to mean.
 
-use crate::commands::TABLE;
-use crate::resp::{Args, Reply, parse_integer};
+use crate::commands::{STOCK_TABLE, TABLE};
+use crate::resp::{Args, OwnedArgs, Reply, parse_integer};
 
-/// The key whose string or filter a command that Bloomgate does not have may change or replace.
-pub fn overwritten_key(args: Args<'_>) -> Option<&[u8]> {
-    match &args.at(0).to_ascii_uppercase()[..] {
-        b"PFADD" | b"PFMERGE" | b"PFCOUNT" | b"DELEX" | b"INCREX" => args.get(1),
-        name if name.ends_with(b"STORE") => args.get(1),
-        b"SORT" | b"GEORADIUS" | b"GEORADIUSBYMEMBER" => args.get(
-            1 + args.iter().rposition(|word| word.to_ascii_uppercase().starts_with(b"STORE"))?,
-        ),
-        _ => None,
+/// A database, and a key's name in it.
+pub type KeyName = (u8, Vec<u8>);
+
+/// How the names of the commands begin that work on types which Bloomgate does not have at all.
+const OTHER_TYPES: [&str; 14] = [
+    "L", "BL", "BR", "RPUSH", "RPOP", "Z", "BZ", "GEO", "X", "AR", "V", "SORT", "FUNCTION",
+    "SPUBLISH",
+];
+const OTHER_MODULES: [&str; 4] = ["JSON", "TS", "FT", "_FT"];
+/// The first bytes of the payloads of hashes whose fields expire.
+const EXPIRING_HASHES: std::ops::RangeInclusive<u8> = 22..=25;
+
+/// What a command that Bloomgate cannot run does to the keys that it could hold.
+pub enum Effect<'a> {
+    None,
+    /// The key gets a value of another type, or none.
+    Replaces(&'a [u8]),
+    /// The key may be left with a value of one of our types.
+    Changes(&'a [u8]),
+}
+
+pub fn effect(args: Args<'_>) -> Effect<'_> {
+    let name = String::from_utf8_lossy(args.at(0)).to_ascii_uppercase();
+    let is_for_other_type = match name.split_once('.') {
+        Some((module, _)) => OTHER_MODULES.contains(&module),
+        None => OTHER_TYPES.iter().any(|start| name.starts_with(start)),
+    };
+    if !is_for_other_type {
+        return args.get(1).map_or(Effect::None, Effect::Changes);
     }
+    let target = match name.as_str() {
+        "SORT" | "GEORADIUS" | "GEORADIUSBYMEMBER" => {
+            option(args.from(2), b"STORE").or(option(args.from(2), b"STOREDIST"))
+        }
+        _ => args.get(1).filter(|_| name.ends_with("STORE")),
+    };
+    target.map_or(Effect::None, Effect::Replaces)
+}
+
+/// The word after the last `name`.
+fn option<'a>(options: Args<'a>, name: &[u8]) -> Option<&'a [u8]> {
+    let pairs = options.iter().zip(options.iter().skip(1));
+    pairs.filter(|(word, _)| word.eq_ignore_ascii_case(name)).last().map(|(_, value)| value)
+}
+
+/// Whether the command gives fields of a hash an expiry, which they cannot have here.
+pub fn expires_fields(args: Args) -> bool {
+    let is = |name: &[u8]| args.at(0).eq_ignore_ascii_case(name);
+    if is(b"HSETEX") {
+        let options = args.iter().skip(2).take_while(|word| !word.eq_ignore_ascii_case(b"FIELDS"));
+        return options
+            .map(<[u8]>::to_ascii_uppercase)
+            .any(|word| word.starts_with(b"EX") || word.starts_with(b"PX"));
+    }
+    if is(b"RESTORE") {
+        return args
+            .get(3)
+            .and_then(<[u8]>::first)
+            .is_some_and(|byte| EXPIRING_HASHES.contains(byte));
+    }
+    // Redis and Valkey replicate every other way of setting one as this.
+    is(b"HPEXPIREAT")
+}
+
+/// The keys of a command that [`translate`] takes.
+pub fn keys(args: Args<'_>) -> Vec<&[u8]> {
+    if args.at(0).eq_ignore_ascii_case(b"MSETEX") {
+        let pairs = args.get(1).and_then(parse_integer).unwrap_or(0);
+        return args.iter().skip(2).step_by(2).take(pairs as usize).collect();
+    }
+    STOCK_TABLE.find(args).map_or(Vec::new(), |row| row.keys.names(args).collect())
+}
+
+/// The key under which the command puts a value that was made elsewhere.
+pub fn placed_key(db: u8, args: Args) -> Option<KeyName> {
+    let is = |name: &[u8]| args.at(0).eq_ignore_ascii_case(name);
+    let database = |number| parse_integer(number)?.try_into().ok();
+    let (db, name) = match args.len() {
+        3 if is(b"RENAME") || is(b"RENAMENX") => (db, args.at(2)),
+        3 if is(b"MOVE") => (database(args.at(2))?, args.at(1)),
+        3.. if is(b"COPY") => (option(args.from(3), b"DB").map_or(Some(db), database)?, args.at(2)),
+        4.. if is(b"RESTORE") || is(b"BF.LOADCHUNK") || is(b"CF.LOADCHUNK") => (db, args.at(1)),
+        _ => return None,
+    };
+    Some((db, name.into()))
+}
+
+/// Redis replicates a renamed command under its new name, which we know if we rename it too.
+pub fn under_stock_name(args: Args) -> Option<OwnedArgs> {
+    let group = TABLE.find_group(args.at(0))?;
+    STOCK_TABLE.find_group(args.at(0)).is_none().then(|| {
+        let mut restored = OwnedArgs::default();
+        restored.push(group.name.as_bytes());
+        args.from(1).iter().for_each(|word| restored.push(word));
+        restored
+    })
 }
 
 /// Appends the request to `out`, or returns false if Bloomgate has no such command.
@@ -35,7 +123,7 @@ pub fn translate(args: Args, out: &mut Reply) -> bool {
             });
             return true;
         }
-        _ if TABLE.find(args).is_none() => return false,
+        _ if STOCK_TABLE.find(args).is_none() => return false,
         _ => None,
     };
     match respelled {

@@ -7,8 +7,9 @@ use anyhow::{Context, Result, anyhow, bail};
 
 use super::control;
 use super::dial::{Dialer, Peer};
-use super::follow_redis::{self, RedisPrimary};
+use super::follow_redis::{self, Known};
 use super::link::{Fatal, Link, Listed, Retry};
+use super::shapes::Questions;
 use crate::config::Address;
 use crate::failover::{Cause, Declined, Event};
 use crate::node::{Node, Phase, Upstream};
@@ -22,7 +23,7 @@ pub async fn keep_following(dialer: Dialer, job: u64, primary: Address) -> anyho
     let node = &dialer.node;
     *node.upstream.lock() = Upstream { down_since: Some(Instant::now()), ..Upstream::default() };
     node.storage.log.backlog.activate();
-    let mut redis = None;
+    let mut redis = Known::default();
     let mut retry = Retry::default();
     loop {
         let outcome = match dialer.for_control(&primary).await {
@@ -31,7 +32,8 @@ pub async fn keep_following(dialer: Dialer, job: u64, primary: Address) -> anyho
             }
             Ok((connection, Peer::Redis)) => {
                 let version = node.settings_version();
-                let error = follow_redis(node, job, connection, &mut redis).await;
+                let questions = Questions::new(&dialer, &primary);
+                let error = follow_redis(node, job, connection, questions, &mut redis).await;
                 if error.is::<Fatal>() {
                     return error;
                 }
@@ -81,7 +83,8 @@ async fn follow_redis(
     node: &Arc<Node>,
     job: u64,
     mut connection: Client,
-    known: &mut Option<RedisPrimary>,
+    questions: Questions<'_>,
+    known: &mut Known,
 ) -> anyhow::Error {
     match node.tell(Event::FoundRedis { job }) {
         Err(Declined::KeepsData) => return Cause::KeepsData.into(),
@@ -93,7 +96,7 @@ async fn follow_redis(
     let listed = Listed::new(node, &connection);
     let mut link = Link { node, job, connection: &mut connection };
     let error = tokio::select! {
-        Err(error) = follow_redis::follow(&mut link, known) => error,
+        Err(error) = follow_redis::follow(&mut link, questions, known) => error,
         error = listed.killed() => error,
     };
     let _ = node.tell(Event::RedisLink { job, is_up: false });

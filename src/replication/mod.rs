@@ -11,13 +11,17 @@
 
 mod control;
 mod copy;
+mod defaults;
 mod dial;
 mod dialect;
 mod feed;
 mod follow;
 mod follow_redis;
 mod jobs;
+mod left_out;
 mod link;
+mod replay;
+mod shapes;
 mod sync;
 
 use std::io;

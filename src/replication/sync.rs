@@ -12,6 +12,7 @@ use super::link::{Fatal, Link, Stuck};
 use crate::failover::Event;
 use crate::keyspace::off_worker;
 use crate::node::{LinkState, Phase};
+use crate::persist::rdb::Contents;
 
 const MARK_BYTES: usize = 40;
 const PIECE_BYTES: usize = 1 << 20;
@@ -26,8 +27,10 @@ pub async fn ask(link: &mut Link<'_>, resume: Option<(String, u64)>) -> Result<S
 }
 
 /// Replaces our data with the snapshot that comes next, if `accept` agrees once it has arrived.
-/// Returns the database that the stream has selected.
-pub async fn take_snapshot(link: &mut Link<'_>, accept: impl FnOnce() -> Result<()>) -> Result<u8> {
+pub async fn take_snapshot(
+    link: &mut Link<'_>,
+    accept: impl FnOnce() -> Result<()>,
+) -> Result<Contents> {
     link.node.upstream.lock().state = LinkState::Syncing;
     let file = receive_snapshot(link).await?;
     off_worker(|| adopt(link, &file, accept))
@@ -114,7 +117,7 @@ async fn receive_snapshot(link: &mut Link<'_>) -> Result<File> {
 }
 
 /// It blocks, and so cannot be cancelled halfway.
-fn adopt(link: &Link, file: &File, accept: impl FnOnce() -> Result<()>) -> Result<u8> {
+fn adopt(link: &Link, file: &File, accept: impl FnOnce() -> Result<()>) -> Result<Contents> {
     let node = link.node;
     node.storage.vet_arriving(file, &node.settings()).context(Stuck)?;
     accept()?;
@@ -136,7 +139,7 @@ fn adopt(link: &Link, file: &File, accept: impl FnOnce() -> Result<()>) -> Resul
     node.change_phase(Phase::Loading, Phase::Serving);
     let contents = adopted?;
     log::info!("loaded {} from the primary", contents.keys);
-    Ok(contents.stream_db)
+    Ok(contents)
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::program::assert_contains;
 use crate::redis_server::{Redis, run_all, wait_for_follower, wait_for_link, wait_for_link_error};
+use crate::sentinel::Sentinel;
 use crate::support::{Connection, Reply, Server, items, wait_until};
 
 /// Every string's value and expiry time, by database and key.
@@ -228,4 +229,108 @@ fn replicaof_no_one_keeps_the_data_and_takes_writes() {
     let mut promoted = follower.connect();
     assert_eq!(promoted.run("GET name"), r#""alder""#);
     assert_eq!(promoted.run("BF.MADD seen wren finch"), "[0, 1]");
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_key_that_missed_a_command_stays_out_until_it_is_replaced_and_is_named() {
+    let redis = Redis::start(&[]);
+    let mut primary = redis.connect();
+    run_all(&mut primary, &["HSET early a 1", "HEXPIRE early 5000 FIELDS 1 a"]);
+    let follower = redis.follower(&["--skip-unsupported-keys", "yes"]);
+    let mut replica = follower.connect();
+    wait_for_link(&mut replica);
+    #[rustfmt::skip]
+    run_all(&mut primary, &[
+        "HSET early b 2",
+        "HSET late a 1", "MULTI", "HEXPIRE late 5000 FIELDS 1 a", "HSET late b 2", "EXEC",
+        "HSETEX born EX 5000 FIELDS 1 a 1", "HINCRBY born b 1",
+        "SET renamed old", "RENAME born renamed", "HSET renamed c 3", "SET born again",
+        "COPY late copied DB 3", "SET after 1", "SELECT 3", "HSET copied c 3", "SET early 1", "SELECT 0",
+        "HSETEX deleted EX 5000 FIELDS 1 a 1", "DEL deleted", "APPEND deleted fresh",
+        "HSETEX replaced EX 5000 FIELDS 1 a 1", "SET replaced 1", "INCR replaced",
+        "RPUSH emptied job", "LPOP emptied", "INCR emptied",
+        "ZADD scores 1 a", "SET stored old", "ZUNIONSTORE stored 1 scores",
+    ]);
+    let payload = primary.run("DUMP late");
+    primary.run_with("RESTORE restored 0", &[payload.bytes()]).assert_ok();
+    run_all(&mut primary, &["HSET restored c 3"]);
+    wait_for_follower(&mut primary, &mut replica);
+
+    let mut expected = contents(&mut primary);
+    expected.retain(|_, (value, _)| !value.is_error());
+    assert_eq!(expected.len(), 6);
+    assert_eq!(contents(&mut replica), expected);
+    for name in ["early", "late", "renamed", "restored"] {
+        assert_contains(&follower.log(), &format!("\"{name}\" in database 0 is left out"));
+    }
+    assert_contains(&follower.log(), "\"copied\" in database 3 is left out");
+    assert_eq!(primary.info_number("sync_full"), 1);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_primary_that_cannot_write_its_snapshot_is_followed() {
+    let redis = Redis::start(&[]);
+    let mut primary = redis.connect();
+    primary.run_with("MSET", &items("pair", 0..2000)).assert_ok();
+    std::fs::create_dir(redis.snapshot_path()).unwrap();
+    assert!(primary.run("SAVE").is_error());
+    let follower = redis.follower(&[]);
+    wait_for_link(&mut follower.connect());
+    run_all(&mut primary, &["SET after 1"]);
+    assert_becomes_equal(&redis, &follower);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn commands_that_are_renamed_here_are_followed_under_either_name() {
+    let both = ["--rename-command", "INCR", "bump"];
+    let redis = Redis::start(&both);
+    let follower = redis.follower(&[&both[..], &["--rename-command", "FLUSHALL", ""]].concat());
+    wait_for_link(&mut follower.connect());
+    run_all(&mut redis.connect(), &["SET gone 1", "FLUSHALL", "bump counter"]);
+    assert_becomes_equal(&redis, &follower);
+}
+
+#[test]
+#[ignore = "needs redis-server and redis-sentinel"]
+fn the_old_primarys_sentinel_cannot_undo_the_cut_over() {
+    let redis = Redis::start(&[]);
+    let mut follower = Server::new(&[]);
+    std::fs::write(follower.scratch("conf"), "replica-priority 0\n").unwrap();
+    follower.args = vec![follower.scratch("conf").display().to_string()];
+    follower.run();
+    let mut replica = follower.connect();
+    replica.run(&format!("REPLICAOF 127.0.0.1 {}", redis.port)).assert_ok();
+    run_all(&mut redis.connect(), &["SET name alder"]);
+    wait_for_follower(&mut redis.connect(), &mut replica);
+
+    let sentinel = Sentinel::watching(redis.port);
+    let hurry = "SENTINEL DEBUG info-period 100 publish-period 100 ping-period 100";
+    Connection::to(sentinel.port).run(hurry).assert_ok();
+    wait_until("Sentinel knows the follower", || sentinel.ask("REPLICAS").items().len() == 1);
+    run_all(&mut replica, &["REPLICAOF NO ONE", "BF.ADD seen wren"]);
+
+    // Sentinel closes the clients with each try.
+    let ask = |follower: &Server, command| follower.connect().try_run_with(command, &[""; 0]);
+    let answers = |follower: &Server, command, expected: &str| {
+        wait_until(command, || ask(follower, command).is_ok_and(|reply| reply == expected));
+    };
+    wait_until("Sentinel has tried twice", || {
+        let calls = |info: Reply| {
+            let text = info.text();
+            text.split("cmdstat_exec:calls=").nth(1)?.split(',').next()?.parse::<u32>().ok()
+        };
+        ask(&follower, "INFO commandstats").ok().and_then(calls) >= Some(2)
+    });
+    answers(&follower, "BF.MADD seen wren", "[0]");
+    answers(&follower, "SET name birch", "+OK");
+
+    // Sentinel has had the configuration file rewritten too.
+    sentinel.ask("REMOVE").assert_ok();
+    follower.crash_and_restart();
+    answers(&follower, "BF.MADD seen wren", "[0]");
+    answers(&follower, "GET name", r#""birch""#);
+    assert_eq!(redis.connect().info_number("sync_full"), 1);
 }

@@ -21,14 +21,14 @@ const SENTINEL_USER: &str = "user sentinel on >secret allchannels +multi +slaveo
     +config|rewrite +role +publish +info +client|setname +client|kill +script|kill";
 const ADDS_PER_PHASE: usize = 500;
 
-struct Sentinel {
-    port: u16,
+pub struct Sentinel {
+    pub port: u16,
     _program: Program,
     _dir: TempDir,
 }
 
 impl Sentinel {
-    fn watching(primary: u16) -> Self {
+    pub fn watching(primary: u16) -> Self {
         let (port, dir) = (free_port(), TempDir::new().unwrap());
         let path = dir.path().join("sentinel.conf");
         let config = format!(
@@ -44,7 +44,7 @@ impl Sentinel {
         Self { port, _program: program, _dir: dir }
     }
 
-    fn ask(&self, subcommand: &str) -> crate::support::Reply {
+    pub fn ask(&self, subcommand: &str) -> crate::support::Reply {
         Connection::to(self.port).run(&format!("SENTINEL {subcommand} {SERVICE}"))
     }
 

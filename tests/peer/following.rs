@@ -59,6 +59,47 @@ fn random_commands_are_followed_under_the_primarys_own_defaults() {
 
 #[test]
 #[ignore = "needs BLOOMGATE_PEER"]
+fn defaults_that_change_under_a_link_give_the_same_bits() {
+    let mut pair = Pair::after(&["CONFIG SET bf-expansion-factor 0 cf-expansion-factor 0"]);
+    let added = items("item", 0..1000);
+    for (round, (change, add)) in (1..).zip([
+        ("bf-initial-size 5000", "BF.MADD bloom"),
+        ("cf-initial-size 4096", "CF.INSERT cuckoo ITEMS"),
+        ("bf-error-rate 0.0001", "BF.INSERT tight CAPACITY 2000 ITEMS"),
+    ]) {
+        run_all(&mut pair.theirs, &[&format!("CONFIG SET {change}")]);
+        pair.theirs.run_with(add, &added);
+        pair.assert_becomes_equal();
+        assert_eq!(pair.theirs.info_number("sync_full"), 1 + round, "{change}");
+    }
+
+    // Nothing but the filter itself shows this change.
+    #[rustfmt::skip]
+    run_all(&mut pair.theirs, &[
+        "MULTI", "CONFIG SET bf-initial-size 77", "BF.ADD brief x", "CONFIG SET bf-initial-size 5000", "EXEC",
+    ]);
+    pair.assert_becomes_equal();
+}
+
+#[test]
+#[ignore = "needs BLOOMGATE_PEER"]
+fn changed_defaults_are_noticed_by_a_user_who_may_not_read_filters() {
+    let peer = peer::start(&[]);
+    let mut theirs = peer.connect();
+    run_all(&mut theirs, &["ACL SETUSER mover on >secret +psync +replconf +config|get"]);
+    let follower = peer.follower(&["--masteruser", "mover", "--masterauth", "secret"]);
+    let mut ours = follower.connect();
+    wait_for_link(&mut ours);
+    for change in ["PING", "CONFIG SET bf-initial-size 5000"] {
+        run_all(&mut theirs, &["DEL seen", change, "BF.ADD seen wren"]);
+        wait_for_follower(&mut theirs, &mut ours);
+        assert_same_filters(&mut theirs, &mut ours);
+    }
+    assert_eq!(theirs.info_number("sync_full"), 2);
+}
+
+#[test]
+#[ignore = "needs BLOOMGATE_PEER"]
 fn sloppy_options_mean_what_they_meant_to_the_peer() {
     #[rustfmt::skip]
     let commands = [

@@ -132,7 +132,7 @@ fn add(
                 warn_if_outgrown(ctx, rules.family, key, &report);
                 return Ok(report);
             }
-            Err(GuardError::NotFound) => ctx.txn.create_filter(key, plan(ctx)?)?,
+            Err(GuardError::NotFound) => super::create_from(ctx, key, plan(ctx)?)?,
             Err(error) => return Err(error.into()),
         }
     }

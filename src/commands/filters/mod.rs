@@ -31,7 +31,16 @@ fn create(
     if family.find(&ctx.txn, key)?.is_some() {
         return Err(error("ERR item exists"));
     }
-    ctx.txn.create_filter(key, plan()?)?;
+    create_from(ctx, key, plan()?)?;
     ctx.reply.ok();
+    Ok(())
+}
+
+#[cold]
+fn create_from(ctx: &mut Context, key: Key, plan: Blueprint) -> Result {
+    ctx.txn.create_filter(key, plan)?;
+    if ctx.session.is_redis_upstream() {
+        ctx.session.created_filters.push((key.db, key.name.into()));
+    }
     Ok(())
 }
