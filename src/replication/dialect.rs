@@ -4,6 +4,7 @@
 //! Such a command is respelled so that it means here what RedisBloom took it to mean.
 
 use crate::commands::{STOCK_TABLE, TABLE};
+use crate::keyspace::DATABASES;
 use crate::resp::{Args, OwnedArgs, Reply, parse_integer};
 
 /// A database, and a key's name in it.
@@ -38,16 +39,16 @@ pub fn effect(args: Args<'_>) -> Effect<'_> {
     }
     let target = match name.as_str() {
         "SORT" | "GEORADIUS" | "GEORADIUSBYMEMBER" => {
-            option(args.from(2), b"STORE").or(option(args.from(2), b"STOREDIST"))
+            option(args, 2, b"STORE").or(option(args, 2, b"STOREDIST"))
         }
         _ => args.get(1).filter(|_| name.ends_with("STORE")),
     };
     target.map_or(Effect::None, Effect::Replaces)
 }
 
-/// The word after the last `name`.
-fn option<'a>(options: Args<'a>, name: &[u8]) -> Option<&'a [u8]> {
-    let pairs = options.iter().zip(options.iter().skip(1));
+/// The word after the last `name`, among the options that begin at `first`.
+fn option<'a>(args: Args<'a>, first: usize, name: &[u8]) -> Option<&'a [u8]> {
+    let pairs = args.iter().skip(first).zip(args.iter().skip(first + 1));
     pairs.filter(|(word, _)| word.eq_ignore_ascii_case(name)).last().map(|(_, value)| value)
 }
 
@@ -82,11 +83,11 @@ pub fn keys(args: Args<'_>) -> Vec<&[u8]> {
 /// The key under which the command puts a value that was made elsewhere.
 pub fn placed_key(db: u8, args: Args) -> Option<KeyName> {
     let is = |name: &[u8]| args.at(0).eq_ignore_ascii_case(name);
-    let database = |number| parse_integer(number)?.try_into().ok();
+    let database = |number| parse_integer(number)?.try_into().ok().filter(|&db| db < DATABASES);
     let (db, name) = match args.len() {
         3 if is(b"RENAME") || is(b"RENAMENX") => (db, args.at(2)),
         3 if is(b"MOVE") => (database(args.at(2))?, args.at(1)),
-        3.. if is(b"COPY") => (option(args.from(3), b"DB").map_or(Some(db), database)?, args.at(2)),
+        3.. if is(b"COPY") => (option(args, 3, b"DB").map_or(Some(db), database)?, args.at(2)),
         4.. if is(b"RESTORE") || is(b"BF.LOADCHUNK") || is(b"CF.LOADCHUNK") => (db, args.at(1)),
         _ => return None,
     };

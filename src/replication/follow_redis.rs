@@ -72,6 +72,9 @@ struct Synced {
 
 async fn synchronise(link: &mut Link<'_>, resume: Option<(String, u64)>) -> Result<Synced> {
     link.store().await?;
+    // Valkey 9 drops a replica that may not read its newest encodings. Redis refuses the option.
+    let announcing = link.connection.call(&["REPLCONF", "version", "9.0.0"]);
+    in_time(link.node.settings().replication_timeout, announcing).await?;
     let own_id = resume.as_ref().map(|(id, _)| id.clone()).unwrap_or_default();
     let line = sync::ask(link, resume).await?;
     match line.split(' ').collect::<Vec<_>>()[..] {

@@ -159,7 +159,7 @@ impl Replay {
 
 /// These fail if the value is of a type that we lack, and then delete their target themselves.
 fn moves_a_value(command: &str) -> bool {
-    matches!(command, "rename" | "renamenx" | "move" | "copy" | "restore")
+    matches!(command, "rename" | "renamenx" | "copy" | "restore")
 }
 
 /// Fails unless commands may be skipped.

@@ -270,6 +270,21 @@ fn a_key_that_missed_a_command_stays_out_until_it_is_replaced_and_is_named() {
 
 #[test]
 #[ignore = "needs redis-server"]
+fn a_command_that_fails_here_leaves_no_stale_key() {
+    let redis = Redis::start(&["--databases", "32"]);
+    let follower = redis.follower(&["--skip-unsupported-keys", "yes"]);
+    let mut replica = follower.connect();
+    wait_for_link(&mut replica);
+    run_all(
+        &mut redis.connect(),
+        &["SET kept 1", "COPY kept far DB 20", "SET moved 1", "MOVE moved 20"],
+    );
+    wait_for_follower(&mut redis.connect(), &mut replica);
+    assert_eq!(replica.run("KEYS *"), r#"["kept"]"#);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
 fn a_primary_that_cannot_write_its_snapshot_is_followed() {
     let redis = Redis::start(&[]);
     let mut primary = redis.connect();

@@ -1,5 +1,6 @@
 //! A primary that behaves as Redis 6 with RedisBloom 2 does: `CONFIG GET` takes one pattern and shows
-//! no filter defaults. A Bloomgate in RedisBloom's layout holds its data.
+//! no filter defaults. As Valkey 9 may, it drops a replica that gives no version. A Bloomgate in
+//! RedisBloom's layout holds its data.
 
 use std::io::{self, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
@@ -99,6 +100,7 @@ impl Answerer {
     fn serve(&self, mut socket: TcpStream) -> io::Result<()> {
         let mut input = BufReader::new(socket.try_clone()?);
         let mut data = Connection::try_to(self.data_port)?;
+        let mut has_version = false;
         loop {
             let words: Vec<_> = Reply::read(&mut input)?.items().iter().map(Reply::text).collect();
             let mut stream = self.stream.lock().unwrap();
@@ -106,12 +108,16 @@ impl Answerer {
                 [name, ..] if self.refused.contains(&name) => "-NOPERM not for you\r\n".into(),
                 ["REPLCONF", "ACK", _] => Vec::new(),
                 ["REPLCONF", "bloomgate", ..] => "-ERR Unrecognized REPLCONF option\r\n".into(),
-                ["REPLCONF", ..] => "+OK\r\n".into(),
+                ["REPLCONF", option, ..] => {
+                    has_version |= option == "version";
+                    "+OK\r\n".into()
+                }
                 ["CONFIG", "GET", _] => "*0\r\n".into(),
                 ["CONFIG", ..] => "-ERR Unknown subcommand or wrong number of arguments\r\n".into(),
                 ["INFO", _] => {
                     spell(&Reply::Bulk(format!("master_repl_offset:{}\r\n", stream.offset).into()))
                 }
+                ["PSYNC", ..] if !has_version => return Ok(()),
                 ["PSYNC", ..] => {
                     data.run("SAVE").assert_ok();
                     let snapshot = std::fs::read(&self.snapshot)?;
