@@ -200,9 +200,11 @@ pub struct Group {
 pub struct Table {
     pub rows: &'static [Row],
     pub groups: Vec<&'static Group>,
-    /// Each group under the word that calls it, which is its name unless it has been renamed.
-    buckets: [Vec<(Box<[u8]>, &'static Group)>; BUCKETS],
+    buckets: [Vec<Callable>; BUCKETS],
 }
+
+/// A group under the word that calls it, which is its name unless it has been renamed.
+type Callable = (Box<[u8]>, &'static Group);
 
 /// Looks at a few letters only: finding a command must cost less than running `GET`.
 #[inline]

@@ -48,8 +48,8 @@ pub fn effect(args: Args<'_>) -> Effect<'_> {
 
 /// The word after the last `name`, among the options that begin at `first`.
 fn option<'a>(args: Args<'a>, first: usize, name: &[u8]) -> Option<&'a [u8]> {
-    let pairs = args.iter().skip(first).zip(args.iter().skip(first + 1));
-    pairs.filter(|(word, _)| word.eq_ignore_ascii_case(name)).last().map(|(_, value)| value)
+    let mut pairs = args.iter().skip(first).zip(args.iter().skip(first + 1));
+    pairs.rfind(|(word, _)| word.eq_ignore_ascii_case(name)).map(|(_, value)| value)
 }
 
 /// Whether the command gives fields of a hash an expiry, which they cannot have here.

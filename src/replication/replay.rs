@@ -72,15 +72,18 @@ impl Replay {
         if let Some(key) = dialect::placed_key(self.db, args) {
             self.shapes.note_new(key);
         }
-        if !dialect::expires_fields(args) {
-            if let Some(keys) = self.left_out.spoiled_by(self.db, args) {
-                let cause =
-                    format!("the primary's {} used a key that is left out", quote(args.at(0)));
-                return self.skip(node, &keys, &cause);
-            }
-            if dialect::translate(args, &mut self.gathered) {
-                return Ok(());
-            }
+        if dialect::expires_fields(args) {
+            let keys = Vec::from_iter(args.get(1).map(|name| (self.db, name.into())));
+            let cause =
+                "the primary gave fields of a hash an expiry, which Bloomgate does not have";
+            return self.skip(node, &keys, cause);
+        }
+        if let Some(keys) = self.left_out.spoiled_by(self.db, args) {
+            let cause = format!("the primary's {} used a key that is left out", quote(args.at(0)));
+            return self.skip(node, &keys, &cause);
+        }
+        if dialect::translate(args, &mut self.gathered) {
+            return Ok(());
         }
         // Leaving it out would leave every filter of the two in the wrong one.
         ensure!(!is(b"SWAPDB"), Diverged("swapped two databases"));
