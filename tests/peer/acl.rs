@@ -66,6 +66,8 @@ fn requests() -> Vec<String> {
         "bitfield A GET u8 0 INCRBY u8 0 1",
         "eval return 2 A B",
         "eval_ro return 1 A B",
+        "sintercard 2 A B LIMIT 1",
+        "smove A B 1",
     ];
     requests.extend(with_options.map(String::from));
     requests
