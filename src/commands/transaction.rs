@@ -2,16 +2,47 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::script;
 use crate::engine::context::Context;
 use crate::engine::error::{Result, error};
 use crate::engine::queue::{Queue, Watch, aborted};
-use crate::engine::table::{Command, Flags, Handler::One, Keys, Run, flags};
+use crate::engine::table::{Command, Flags, Handler::One, Keys, Row, Run, flags};
 use crate::keyspace::Key;
 use crate::resp::Args;
 
 const CONTROL: Flags = flags!(IMMEDIATE | NO_SCRIPT | WHILE_LOADING);
 /// About what a watched key takes besides its name.
 const WATCH_BYTES: usize = 80;
+/// About what a command's key or field takes besides its bytes.
+const BYTES_PER_ARGUMENT: usize = 128;
+/// The writes that a transaction may have even when the data is past `maxmemory`.
+const TAKE_NO_MEMORY: &[&str] = &[
+    "del",
+    "delex",
+    "unlink",
+    "getdel",
+    "getex",
+    "flushdb",
+    "flushall",
+    "rename",
+    "renamenx",
+    "expire",
+    "pexpire",
+    "expireat",
+    "pexpireat",
+    "persist",
+    "hdel",
+    "hgetdel",
+    "hgetex",
+    "move",
+    "cf.compact",
+    "srem",
+    "spop",
+    "smove",
+    "cf.del",
+    "bf.del",
+    "bf.clear",
+];
 
 pub const COMMANDS: &[Command] = &[
     Command {
@@ -120,7 +151,15 @@ fn exec(ctx: &mut Context, _: Args) -> Result {
                 requests.flat_map(|args| row.keys.names(args))
             });
         let watched = watch.keys.iter().map(|(_, name, _)| name.as_slice());
-        ctx.txn.lock(queued.chain(watched).map(|name| Key::new(0, name)), access);
+        let keys = queued.chain(watched).map(|name| Key::new(0, name));
+        if queue
+            .runs()
+            .all(|(row, args, _)| !script::is_run_by(row) || script::is_confined(ctx, row, args))
+        {
+            ctx.txn.lock(keys, access);
+        } else {
+            ctx.txn.lock_with_turn(keys, access);
+        }
     }
 
     let has_expired = |(db, name, existed): &(u8, Vec<u8>, bool)| {
@@ -132,6 +171,7 @@ fn exec(ctx: &mut Context, _: Args) -> Result {
         ctx.reply.null_array();
         return Ok(());
     }
+    admit_for_memory(ctx, &queue)?;
     ctx.reply.array(queue.commands());
     ctx.is_nested = true;
     ctx.sized(queue.commands() * 256, |ctx| {
@@ -140,5 +180,24 @@ fn exec(ctx: &mut Context, _: Args) -> Result {
         })
     });
     ctx.is_nested = false;
+    ctx.txn.close_overdraft();
+    Ok(())
+}
+
+/// Decides once, for all of the commands, whether `maxmemory` refuses them.
+fn admit_for_memory(ctx: &mut Context, queue: &Queue) -> Result {
+    let may_grow =
+        |row: &Row| row.flags.contains(Flags::WRITE) && !TAKE_NO_MEMORY.contains(&row.name);
+    let budget = if queue.flags().contains(Flags::WRITE) { ctx.txn.check_budget() } else { Ok(()) };
+    if let Err(refusal) = budget
+        && queue.runs().any(|(row, ..)| may_grow(row))
+    {
+        return Err(aborted(&refusal.into()));
+    }
+    let arguments: usize = queue.runs().map(|(_, args, _)| args.len()).sum();
+    ctx.txn.open_overdraft(queue.bytes() + arguments * BYTES_PER_ARGUMENT);
+    if budget.is_ok() && queue.flags().contains(Flags::WRITE) {
+        ctx.txn.admit_overdraft();
+    }
     Ok(())
 }

@@ -192,7 +192,7 @@ settings! {
 
     /// Milliseconds after which a script is stopped.
     Live "script-time-limit" => script_time_limit: u32 = "5000", |time| within(time, 1..=3_600_000);
-    /// The most memory that a script may use.
+    /// The most memory that the running scripts may use together, their changes included.
     Live "script-memory-limit" => script_memory_limit: Bytes = "256mb", |size| within(&size.0, 1 << 20..=2 << 30);
 
     /// Commands that take longer than this many microseconds go to the slow log; -1 for none.

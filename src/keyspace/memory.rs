@@ -15,6 +15,18 @@ const RESERVED_BYTES: usize = 64 << 10;
 /// A string that is being stored stands in its entry, in its record and in the journal.
 const COPIES_OF_TEXT: usize = 3;
 
+/// A transaction or script may go past `maxmemory` by this share of it, or by the least.
+const OVERDRAFT_DIVISOR: usize = 8;
+const LEAST_OVERDRAFT: usize = 16 << 20;
+
+/// What a transaction or script may take past `maxmemory`, so as not to end half done.
+#[derive(Default)]
+pub(super) struct Overdraft {
+    bytes_left: usize,
+    /// Otherwise it can be drawn on only once something has changed.
+    is_admitted: bool,
+}
+
 /// Drops what would take a worker too long.
 pub(super) fn free_in_background(garbage: impl Send + 'static) {
     // If the thread cannot start, its closure is dropped here, which frees the garbage too.
@@ -29,6 +41,11 @@ impl Keyspace {
     #[inline]
     pub fn used_bytes(&self) -> usize {
         self.totals.get(Counter::Bytes)
+    }
+
+    /// Whether `ulimit` leaves room for `bytes` outside the data.
+    pub fn has_address_space_for(&self, bytes: usize) -> bool {
+        self.headroom.fits(bytes)
     }
 
     fn evictable_bytes(&self, budget: Budget) -> usize {
@@ -77,8 +94,44 @@ impl Txn<'_> {
         } else if bytes < RESERVED_BYTES && self.excess(bytes) == 0 {
             Ok(())
         } else {
-            self.reserve(bytes, spared)
+            self.reserve(bytes, spared).or_else(|refusal| self.overdraw(bytes, refusal))
         }
+    }
+
+    /// Begins a transaction or script. Once it has changed something it is not refused for
+    /// `maxmemory`, unless it takes far more than the `known_bytes` that its commands show.
+    #[inline]
+    pub fn open_overdraft(&mut self, known_bytes: usize) {
+        let margin = (self.budget.max_bytes / OVERDRAFT_DIVISOR).max(LEAST_OVERDRAFT);
+        self.overdraft = Overdraft { bytes_left: margin + known_bytes, is_admitted: false };
+    }
+
+    /// Lets even the first change draw on the overdraft.
+    pub fn admit_overdraft(&mut self) {
+        self.overdraft.is_admitted = true;
+    }
+
+    #[inline]
+    pub fn close_overdraft(&mut self) {
+        self.overdraft = Overdraft::default();
+    }
+
+    /// Fails if the data is past `maxmemory` already, and eviction cannot mend that.
+    pub fn check_budget(&mut self) -> Result<(), WriteError> {
+        if self.authority == Authority::Replay || self.excess(0) == 0 {
+            Ok(())
+        } else {
+            self.reserve(0, &[])
+        }
+    }
+
+    #[cold]
+    fn overdraw(&mut self, bytes: usize, refusal: WriteError) -> Result<(), WriteError> {
+        let is_open = self.overdraft.bytes_left > 0
+            && (self.overdraft.is_admitted || !self.changes.is_empty());
+        self.overdraft.bytes_left =
+            self.overdraft.bytes_left.checked_sub(bytes).filter(|_| is_open).ok_or(refusal)?;
+        Ok(())
     }
 
     /// Call it before storing strings of `bytes` in all, whose allocations cannot fail safely.

@@ -17,6 +17,7 @@ mod filter_writes;
 mod headroom;
 mod index;
 pub mod journal;
+mod locking;
 mod memory;
 mod prefetch;
 mod snapshot;
@@ -131,6 +132,8 @@ pub struct Keyspace {
     pub totals: Box<Totals>,
     reserved: Box<AtomicUsize>,
     expiry_cursor: AtomicUsize,
+    /// The stripe for which a change from the primary has been waiting.
+    awaited_by_stream: AtomicUsize,
     pub expired_keys: Box<AtomicU64>,
     pub evicted_keys: Box<AtomicU64>,
 }
@@ -138,7 +141,7 @@ pub struct Keyspace {
 impl Default for Keyspace {
     fn default() -> Self {
         Self {
-            stripes: (0..STRIPES).map(|_| Aligned::default()).collect(),
+            stripes: (0..=locking::TURN).map(|_| Aligned::default()).collect(),
             max_bytes: usize::MAX.into(),
             policy: AtomicU8::new(EvictionPolicy::NoEviction as u8),
             evicts_protected: AtomicBool::new(false),
@@ -147,6 +150,7 @@ impl Default for Keyspace {
             totals: Box::default(),
             reserved: Box::default(),
             expiry_cursor: AtomicUsize::new(0),
+            awaited_by_stream: locking::NO_STRIPE.into(),
             expired_keys: Box::default(),
             evicted_keys: Box::default(),
         }

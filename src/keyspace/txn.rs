@@ -9,9 +9,10 @@ use smallvec::SmallVec;
 
 use super::entry::Entry;
 use super::eviction::Budget;
+use super::memory::Overdraft;
 use super::stripe::Stripe;
 use super::value::{Value, Variant, WrongType};
-use super::{Key, Keyspace, STRIPES, off_worker, unix_millis};
+use super::{Key, Keyspace, STRIPES, unix_millis};
 
 /// A longer wait for a lock hands the thread's other connections to another thread.
 pub const SHORT_WAIT: Duration = Duration::from_millis(1);
@@ -49,6 +50,8 @@ impl Guard<'_> {
     }
 }
 
+pub(super) type Held<'a> = SmallVec<[(usize, Guard<'a>); 2]>;
+
 pub struct Txn<'a> {
     pub(super) keyspace: &'a Keyspace,
     /// Unix time in milliseconds. It stands still while stripes are held.
@@ -56,12 +59,13 @@ pub struct Txn<'a> {
     pub authority: Authority,
     pub(super) budget: Budget,
     /// Sorted by stripe.
-    pub(super) held: SmallVec<[(usize, Guard<'a>); 2]>,
+    pub(super) held: Held<'a>,
     pub(super) changes: &'a mut Vec<u8>,
     /// Where `changes` last spelled a long name.
     pub(super) long_key_at: usize,
     /// Memory promised to allocations that are under way.
     pub(super) reserved: usize,
+    pub(super) overdraft: Overdraft,
     /// The databases and names of strings that become bitmaps once their readers let go.
     pub(super) unmarked: Vec<(u8, Box<[u8]>)>,
 }
@@ -79,73 +83,13 @@ impl Keyspace {
             changes: scratch,
             long_key_at: 0,
             reserved: 0,
+            overdraft: Overdraft::default(),
             unmarked: Vec::new(),
         }
     }
 }
 
-impl<'a> Txn<'a> {
-    /// Takes the stripes of these keys, in order. Nothing may be held yet.
-    #[inline]
-    pub fn lock<'k>(&mut self, keys: impl IntoIterator<Item = Key<'k>>, access: Access) {
-        let mut stripes: SmallVec<[u16; 8]> =
-            keys.into_iter().map(|key| key.stripe() as u16).collect();
-        if stripes.len() > 1 {
-            stripes.sort_unstable();
-            stripes.dedup();
-        }
-        self.held.reserve(stripes.len());
-        stripes.into_iter().for_each(|index| self.lock_stripe(index.into(), access));
-    }
-
-    /// Takes one key's stripe. Nothing may be held yet.
-    #[inline]
-    pub fn lock_one(&mut self, key: Key, access: Access) {
-        self.lock_stripe(key.stripe(), access);
-    }
-
-    /// Takes every stripe. Nothing may be held yet.
-    pub fn lock_all(&mut self, access: Access) {
-        (0..STRIPES).for_each(|index| self.lock_stripe(index, access));
-    }
-
-    #[inline]
-    pub(super) fn lock_stripe(&mut self, index: usize, access: Access) {
-        let guard = self
-            .try_stripe(index, access, Duration::ZERO)
-            .unwrap_or_else(|| self.wait_for(index, access));
-        self.held.push((index, guard));
-    }
-
-    #[inline]
-    pub(super) fn try_stripe(
-        &self,
-        index: usize,
-        access: Access,
-        wait: Duration,
-    ) -> Option<Guard<'a>> {
-        let lock = self.keyspace.lock(index);
-        match (access, wait.is_zero()) {
-            (Access::Read, true) => lock.try_read().map(Guard::Read),
-            (Access::Write, true) => lock.try_write().map(Guard::Write),
-            (Access::Read, false) => lock.try_read_for(wait).map(Guard::Read),
-            (Access::Write, false) => lock.try_write_for(wait).map(Guard::Write),
-        }
-    }
-
-    #[cold]
-    fn wait_for(&mut self, index: usize, access: Access) -> Guard<'a> {
-        self.try_stripe(index, access, SHORT_WAIT).unwrap_or_else(|| {
-            let lock = self.keyspace.lock(index);
-            let guard = off_worker(|| match access {
-                Access::Read => Guard::Read(lock.read()),
-                Access::Write => Guard::Write(lock.write()),
-            });
-            self.read_clock();
-            guard
-        })
-    }
-
+impl Txn<'_> {
     /// Takes in a change of role or of the memory settings.
     pub fn refresh(&mut self, authority: Authority) {
         self.authority = authority;
@@ -155,28 +99,6 @@ impl<'a> Txn<'a> {
     pub fn read_clock(&mut self) {
         if self.authority != Authority::Replay {
             self.now = unix_millis();
-        }
-    }
-
-    /// Takes further stripes out of order: of `keys`, or all if there are none. Since that could
-    /// deadlock, it gives up after `wait` and returns false.
-    pub fn lock_more(
-        &mut self,
-        keys: Option<&mut dyn Iterator<Item = Key>>,
-        wait: Duration,
-    ) -> bool {
-        // A later command of this transaction or script may write to them.
-        let access = Access::Write;
-        let mut take = |index: usize| {
-            let Err(at) = self.place_of(index) else { return true };
-            let guard = self
-                .try_stripe(index, access, SHORT_WAIT)
-                .or_else(|| off_worker(|| self.try_stripe(index, access, wait)));
-            guard.map(|guard| self.held.insert(at, (index, guard))).is_some()
-        };
-        match keys {
-            Some(keys) => keys.map(Key::stripe).all(&mut take),
-            None => (0..STRIPES).all(&mut take),
         }
     }
 

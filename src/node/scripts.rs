@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use ahash::AHashMap;
 use parking_lot::Mutex;
@@ -31,6 +31,8 @@ struct Cache {
 pub struct Scripts {
     cache: Mutex<Cache>,
     generation: AtomicU64,
+    /// What the running scripts have taken of `script-memory-limit`.
+    taken_bytes: AtomicUsize,
     pub running_long: Mutex<Vec<Arc<LongScript>>>,
 }
 
@@ -39,6 +41,16 @@ impl Scripts {
     #[inline]
     pub fn generation(&self) -> u64 {
         self.generation.load(Relaxed)
+    }
+
+    /// Returns false if that would take the running scripts, together, past `limit`.
+    pub fn take_memory(&self, bytes: usize, limit: usize) -> bool {
+        let add = |taken: usize| taken.checked_add(bytes).filter(|&sum| sum <= limit);
+        self.taken_bytes.try_update(Relaxed, Relaxed, add).is_ok()
+    }
+
+    pub fn return_memory(&self, bytes: usize) {
+        self.taken_bytes.fetch_sub(bytes, Relaxed);
     }
 
     pub fn source(&self, sha: &Sha) -> Option<Arc<[u8]>> {

@@ -1,9 +1,29 @@
 //! What the transcripts do not show of scripts: the sandbox, the limits, and living beside others.
 
-use crate::support::{Connection, Reply, Server, wait_until};
+use crate::replicas::{in_sync, replica_of};
+use crate::support::{Connection, Reply, Server, items, wait_until};
 
 fn eval(client: &mut Connection, script: &str) -> Reply {
     client.call(&["EVAL", script, "0"])
+}
+
+const PATIENT: [&str; 2] = ["--script-time-limit", "600000"];
+
+/// Starts a script that holds the key `k` until it is stopped.
+fn spin(server: &Server, command: &str, work: &str) -> Connection {
+    let mut spinning = server.connect();
+    let mut other = server.connect();
+    other.run("CONFIG RESETSTAT").assert_ok();
+    let script = format!("redis.call('STRLEN', KEYS[1]) {work}");
+    spinning.send(&[command, &script, "1", "k"]).unwrap();
+    wait_until("the script is running", || other.info().contains_key("cmdstat_strlen"));
+    spinning
+}
+
+fn kill(server: &Server, mut spinning: Connection) {
+    let mut other = server.connect();
+    wait_until("the script can be killed", || !other.run("SCRIPT KILL").is_error());
+    spinning.receive().unwrap().assert_error("SCRIPT KILL");
 }
 
 #[test]
@@ -49,7 +69,7 @@ fn a_script_reaches_nothing_outside_and_leaves_nothing_behind() {
         eval(&mut client, "return {('abc'):len(), string.find('a.b', '.', 1, true)}"),
         "[3, 2, 2]"
     );
-    assert_eq!(eval(&mut client, "return redis.error_reply('A\\r\\n+OK')"), "-A  +OK");
+    assert_eq!(eval(&mut client, "return redis.error_reply('A\\r\\n+OK')"), "-ERR A  +OK");
     assert_eq!(
         eval(&mut client, "return cjson.encode(cjson.decode('{\"a\":[1,2.5,null]}'))"),
         r#""{\"a\":[1,2.5,null]}""#
@@ -57,8 +77,8 @@ fn a_script_reaches_nothing_outside_and_leaves_nothing_behind() {
 }
 
 #[test]
-fn runaway_scripts_end_in_an_error() {
-    let server = Server::start(&["--script-time-limit", "300", "--script-memory-limit", "8mb"]);
+fn endless_scripts_are_stopped() {
+    let server = Server::start(&["--script-time-limit", "300"]);
     let mut client = server.connect();
     for (script, cause) in [
         ("while true do end", "script-time-limit"),
@@ -67,17 +87,39 @@ fn runaway_scripts_end_in_an_error() {
             "local function spin() while true do end end while true do xpcall(spin, spin) end",
             "script-time-limit",
         ),
-        ("local t = {} for i = 1, 1e9 do t[i] = ('x'):rep(1000) .. i end", "memory"),
         ("return ('a'):rep(200):find('.-.-.-.-.-.-.-.-b')", "script-time-limit"),
+        ("while true do string.rep('', 2147483647) end", "script-time-limit"),
+    ] {
+        eval(&mut client, script).assert_error(cause);
+        assert_eq!(eval(&mut client, "return 1"), "1");
+    }
+}
+
+#[test]
+fn runaway_scripts_end_in_an_error() {
+    let server = Server::start(&[&PATIENT[..], &["--script-memory-limit", "8mb"]].concat());
+    let mut client = server.connect();
+    for (script, cause) in [
+        ("local t = {} for i = 1, 1e9 do t[i] = ('x'):rep(1000) .. i end", "memory"),
         ("return {unpack({1, 2, 3}, 0, 2147483647)}", "too many results"),
         ("table.insert({}, -2147483647, 1)", "out of bounds"),
-        ("while true do string.rep('', 2147483647) end", "script-time-limit"),
         ("return ('x'):rep(1e9)", "memory"),
         ("local function f() return 1 + f() end return f()", "ERR"),
         ("local t = {} t[1] = t return t", "nested too deeply"),
-        ("local t = {} t[1] = t return cjson.encode(t)", "too deep"),
+        ("local t = {} t[1] = t return cjson.encode(t)", "excessive nesting"),
+        (
+            "local text, t = ('x'):rep(1e6), {} for i = 1, 99 do t[i] = text end redis.call('ECHO', unpack(t))",
+            "memory",
+        ),
+        ("local function f(text) return (text:gsub('.', f)) end return f('a')", "stack overflow"),
+        ("redis.call('FROBNICATE')", "FROBNICATE"),
         ("return ('a'):rep(300000):find(('a?'):rep(300000))", "pattern too complex"),
         (&format!("return {}1{}", "(".repeat(100_000), ")".repeat(100_000)), "Error compiling"),
+        (
+            "local t = {} for i = 1, 60 do t = {t, t} end return cjson.encode({t, ('x'):rep(1e6)})",
+            "memory",
+        ),
+        ("local t = {} for i = 1, 99 do t[i] = t end return cmsgpack.pack(t)", "memory"),
     ] {
         eval(&mut client, script).assert_error(cause);
         assert_eq!(eval(&mut client, "return 1"), "1");
@@ -95,7 +137,6 @@ fn while_a_script_spins_and_others_wait_for_its_key_the_only_worker_still_serves
     let mut waiting: Vec<_> = (0..20).map(|_| server.connect()).collect();
     waiting.iter_mut().for_each(|client| client.send(&["INCR", "k"]).unwrap());
     other.run("BGSAVE");
-    other.call(&["EVAL", "return redis.call('GET', 'k')", "0"]).assert_error("TRYAGAIN");
     assert_eq!(other.run("PING"), "+PONG");
     other.run("SCRIPT KILL").assert_ok();
     spinning.receive().unwrap().assert_error("SCRIPT KILL");
@@ -153,4 +194,145 @@ fn a_scripts_reply_is_held_to_the_output_limit() {
     let server = Server::start(&["--client-output-buffer-limit", "normal 1mb 0 0"]);
     let script = "local status, all = {ok = ('a'):rep(1e5)}, {} for i = 1, 1e6 do all[i] = status end return all";
     eval(&mut server.connect(), script).assert_error("client-output-buffer-limit");
+}
+
+#[test]
+fn scripts_that_write_and_then_want_each_others_keys_all_finish() {
+    const ROUNDS: usize = 40;
+    let server = Server::start(&["--appendfsync", "no"]);
+    let script =
+        "redis.call('INCR', KEYS[1]) for i = 1, 1e5 do end return redis.call('INCR', ARGV[1])";
+    std::thread::scope(|scope| {
+        for (own, other) in [("a", "b"), ("b", "a")] {
+            let mut alone = server.connect();
+            scope.spawn(move || {
+                (0..ROUNDS).for_each(|_| {
+                    assert!(alone.call(&["EVAL", script, "1", own, other]).int() > 0)
+                });
+            });
+            let mut queued = server.connect();
+            scope.spawn(move || {
+                for _ in 0..ROUNDS {
+                    queued.run("MULTI").assert_ok();
+                    queued.call(&["EVAL", script, "1", own, other]);
+                    assert!(queued.run("EXEC").items()[0].int() > 0);
+                }
+            });
+        }
+        let mut reader = server.connect();
+        for _ in 0..ROUNDS {
+            let both = reader.run("MGET a b");
+            assert_eq!(both.items()[0], both.items()[1]);
+        }
+    });
+    assert_eq!(server.connect().run("MGET a b"), r#"["160", "160"]"#);
+}
+
+#[test]
+fn commands_that_wait_for_a_scripts_key_hold_no_other() {
+    let server = Server::start(&PATIENT);
+    let spinning = spin(&server, "EVAL", "while true do end");
+    let keys = items("key", 0..40);
+    let mut mget = vec!["MGET", "k"];
+    mget.extend(keys.iter().map(String::as_str));
+    let undeclared = ["EVAL", "redis.call('SET', 'mine', 1) return redis.call('FLUSHDB')", "0"];
+    let mut waiting = [&mget[..], &["FLUSHDB"], &undeclared].map(|command| {
+        let mut client = server.connect();
+        client.run("SELECT 1").assert_ok();
+        client.send(command).unwrap();
+        client
+    });
+    // One key in a thousand shares a stripe with a script's key, and does wait.
+    let mut adders: Vec<_> = keys.iter().map(|_| server.connect()).collect();
+    let mut other = server.connect();
+    wait_until("the other script has begun", || other.info().contains_key("cmdstat_set"));
+    for (adder, key) in adders.iter_mut().zip(&keys) {
+        adder.send(&["BF.ADD", key, "item"]).unwrap();
+    }
+    wait_until("the other keys are served", || other.run("DBSIZE").int() >= 37);
+    kill(&server, spinning);
+    waiting.iter_mut().for_each(|client| assert!(!client.receive().unwrap().is_error()));
+}
+
+#[test]
+fn a_script_on_a_replica_gives_way_to_the_primarys_changes() {
+    let primary = Server::start(&[]);
+    let replica = replica_of(primary.port, &PATIENT);
+    let mut reader = in_sync(&replica);
+    for command in ["EVAL", "EVAL_RO"] {
+        let mut spinning = spin(&replica, command, "while true do end");
+        primary.connect().call(&["SET", "k", command]).assert_ok();
+        spinning.receive().unwrap().assert_error("primary's changes");
+        assert_eq!(reader.run("GET k").text(), command);
+    }
+    eval(&mut reader, "#!lua\nreturn 1").assert_error("READONLY");
+    assert_eq!(eval(&mut reader, "#!lua flags=no-writes\nreturn 1"), "1");
+}
+
+#[test]
+fn long_library_calls_leave_the_worker_and_can_be_stopped() {
+    let mut server = Server::new(&PATIENT);
+    server.wrapper = ["env", "TOKIO_WORKER_THREADS=1"].map(String::from).into();
+    server.run();
+    for work in [
+        "local json = '[' .. ('1,'):rep(1e5) .. '1]' while true do cjson.decode(json) end",
+        "local text = ('a'):rep(1e7) while true do text:upper() end",
+        "local text, t = ('a'):rep(1e6), {} for i = 1, 1e6 do t[i] = text end table.sort(t)",
+        "local a = ('a'):rep(1e7) local b = a .. 'b' while a < b do end",
+    ] {
+        kill(&server, spin(&server, "EVAL", work));
+    }
+    let _spinning = spin(&server, "EVAL", "while true do end");
+    server.stop();
+}
+
+#[test]
+fn at_maxmemory_a_transaction_or_script_is_all_or_nothing() {
+    let server = Server::start(&["--maxmemory", "1mb", "--maxmemory-policy", "noeviction"]);
+    let mut client = server.connect();
+    let large = "x".repeat(2 << 20);
+    let transaction = |client: &mut Connection, value: &str| {
+        client.run("MULTI").assert_ok();
+        client.run("DEL n");
+        client.call(&["SET", "x", value]);
+        client.run("EXEC")
+    };
+    client.run("SET n 1").assert_ok();
+    client.call(&["SET", "x", &large]).assert_error("OOM");
+    assert_eq!(transaction(&mut client, &large), "[1, +OK]");
+
+    // Now the data is past the limit.
+    eval(&mut client, "redis.call('SET', 'n', 1) redis.call('DEL', 'x')").assert_error("OOM");
+    eval(&mut client, "#!lua\nreturn 1").assert_error("OOM");
+    eval(&mut client, "#!lua flags=allow-oom\nreturn redis.call('SET', 'n', 1)").assert_ok();
+    transaction(&mut client, "1").assert_error("EXECABORT");
+    assert_eq!(client.run("EXISTS n x"), "2");
+    eval(&mut client, "redis.call('DEL', 'n') return redis.call('SET', 'y', 1)").assert_ok();
+    client.run("SET z 1").assert_error("OOM");
+    client.run("MULTI").assert_ok();
+    client.run("DEL x y");
+    assert_eq!(client.run("EXEC"), "[2]");
+
+    let endless = "local text = ('x'):rep(1e4) for i = 1, 1e9 do redis.call('SET', i, text) end";
+    eval(&mut client, endless).assert_error("OOM");
+    assert!(client.run("DBSIZE").int() < 2000);
+}
+
+#[test]
+fn the_memory_limit_covers_a_scripts_changes_and_all_scripts_together() {
+    let server = Server::start(&[&PATIENT[..], &["--script-memory-limit", "32mb"]].concat());
+    let mut client = server.connect();
+    let rewrite = "local text = ('x'):rep(1e4) while true do redis.pcall('SET', 'one', text) end";
+    eval(&mut client, rewrite).assert_error("script-memory-limit");
+
+    let hoard = "local text, t = ('x'):rep(1e4), {} for i = 1, 2000 do t[i] = text .. i end";
+    let counted = format!("{hoard} return #t");
+    assert_eq!(eval(&mut client, &counted), "2000");
+    let holding = format!("{hoard} redis.call('TIME') while true do end");
+    let spinning = spin(&server, "EVAL", &holding);
+    wait_until("it holds its memory", || client.info().contains_key("cmdstat_time"));
+    eval(&mut client, &counted).assert_error("not enough memory");
+    assert_eq!(eval(&mut client, "return #('x'):rep(1000)"), "1000");
+    kill(&server, spinning);
+    assert_eq!(eval(&mut client, &counted), "2000");
 }

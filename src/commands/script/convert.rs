@@ -1,152 +1,194 @@
 //! Replies as Lua values and back, by Redis's rules.
 
-use mlua::{Lua, Table, Value};
-use redis_protocol::{resp2, resp3};
-
-use crate::engine::error::{Result, error};
-use crate::resp::Reply;
+use super::lua::{Outcome, Raised, Stack, Value};
+use crate::resp::{Reply, parse_integer};
 
 const MAX_DEPTH: usize = 128;
+/// Tables can share their parts, and so stand for far more than they take.
+const MAX_VALUES: usize = 1 << 24;
 
-fn single(lua: &Lua, field: &str, value: impl mlua::IntoLua) -> mlua::Result<Value> {
-    lua.create_table_from([(field, value)]).map(Value::Table)
+/// Pushes a table with one field.
+pub fn push_wrapped(stack: &mut Stack, field: &str, value: Value) -> Outcome {
+    stack.push(Value::Table)?;
+    stack.set_field(field, |stack| stack.push(value))
 }
 
-pub fn error_table(lua: &Lua, text: &str) -> mlua::Result<Value> {
-    single(lua, "err", text)
-}
-
-pub fn to_lua(lua: &Lua, reply: &[u8], resp3: bool) -> mlua::Result<Value> {
-    // What most filter commands answer.
-    if let [b':', digit @ b'0'..=b'9', b'\r', b'\n'] = reply {
-        return Ok(Value::Number((digit - b'0').into()));
+/// Takes one reply, which a command of ours has written, off `input`.
+#[inline]
+pub fn push_reply(stack: &mut Stack, input: &mut &[u8]) -> Outcome {
+    // What a guard's commands answer.
+    if let [b':', digit, b'\r', b'\n', rest @ ..] = *input {
+        *input = rest;
+        return stack.push(Value::Number((digit - b'0').into()));
     }
-    let value = if resp3 {
-        resp3::decode::complete::decode(reply)
-            .ok()
-            .flatten()
-            .map(|(frame, _)| from_resp3(lua, frame))
-    } else {
-        resp2::decode::decode(reply).ok().flatten().map(|(frame, _)| from_resp2(lua, frame))
-    };
-    value.unwrap_or_else(|| error_table(lua, "ERR the reply is too large for a script"))
+    push_any_reply(stack, input)
 }
 
-fn sequence(
-    lua: &Lua,
-    values: impl ExactSizeIterator<Item = mlua::Result<Value>>,
-) -> mlua::Result<Value> {
-    let table = lua.create_table_with_capacity(values.len(), 0)?;
-    (1..).zip(values).try_for_each(|(index, value)| table.raw_seti(index, value?))?;
-    Ok(Value::Table(table))
+/// Takes off `len` bytes and the line break after them.
+fn take<'a>(input: &mut &'a [u8], len: usize) -> Outcome<&'a [u8]> {
+    let line =
+        input.split_off(..len + 2).ok_or(Raised::because("the command's reply is cut short"))?;
+    Ok(&line[..len])
 }
 
-fn from_resp2(lua: &Lua, frame: resp2::types::OwnedFrame) -> mlua::Result<Value> {
-    use resp2::types::OwnedFrame::*;
-    match frame {
-        Integer(number) => Ok(Value::Number(number as f64)),
-        BulkString(text) => lua.create_string(text).map(Value::String),
-        SimpleString(text) => single(lua, "ok", lua.create_string(text)?),
-        Error(text) => error_table(lua, &text),
-        Array(frames) => sequence(lua, frames.into_iter().map(|frame| from_resp2(lua, frame))),
-        Null => Ok(Value::Boolean(false)),
-    }
+fn take_line<'a>(input: &mut &'a [u8]) -> Outcome<&'a [u8]> {
+    take(input, memchr::memchr(b'\r', input).unwrap_or(input.len()))
 }
 
-fn from_resp3(lua: &Lua, frame: resp3::types::OwnedFrame) -> mlua::Result<Value> {
-    use resp3::types::OwnedFrame::*;
-    match frame {
-        Number { data, .. } => Ok(Value::Number(data as f64)),
-        BlobString { data, .. } | VerbatimString { data, .. } => {
-            lua.create_string(data).map(Value::String)
+fn push_any_reply(stack: &mut Stack, input: &mut &[u8]) -> Outcome {
+    let (marker, line) = take_line(input)?.split_first().unwrap_or((&b'_', &[]));
+    let number =
+        || str::from_utf8(line).ok().and_then(|text| text.parse().ok()).unwrap_or(f64::NAN);
+    let len = parse_integer(line).and_then(|len| usize::try_from(len).ok());
+    match (marker, len) {
+        (b':', Some(count)) => stack.push(Value::Number(count as f64)),
+        (b':', None) => stack.push(Value::Number(number())),
+        (b'+', _) => push_wrapped(stack, "ok", Value::Text(line)),
+        (b'-', _) => push_wrapped(stack, "err", Value::Text(line)),
+        (b',', _) => push_wrapped(stack, "double", Value::Number(number())),
+        (b'#', _) => stack.push(Value::Boolean(line == b"t")),
+        (b'$', Some(len)) => stack.push(Value::Text(take(input, len)?)),
+        (b'=', Some(len)) => stack.push(Value::Text(&take(input, len)?["txt:".len()..])),
+        (b'*', Some(len)) => stack.push_list(len, |stack, _| push_reply(stack, input)),
+        (b'$' | b'*', None) => stack.push(Value::Boolean(false)),
+        (b'%', Some(len)) => push_pairs(stack, "map", len, input, push_reply),
+        (b'~', Some(len)) => {
+            push_pairs(stack, "set", len, input, |stack, _| stack.push(Value::Boolean(true)))
         }
-        SimpleString { data, .. } => single(lua, "ok", lua.create_string(data)?),
-        SimpleError { data, .. } => error_table(lua, &data),
-        Boolean { data, .. } => Ok(Value::Boolean(data)),
-        Double { data, .. } => single(lua, "double", data),
-        Array { data, .. } => sequence(lua, data.into_iter().map(|frame| from_resp3(lua, frame))),
-        Set { data, .. } => sequence(lua, data.into_iter().map(|frame| from_resp3(lua, frame))),
-        Map { data, .. } => {
-            let map = lua.create_table()?;
-            for (name, value) in data {
-                // A name that is a status would be a table, under which no script could find it.
-                let name = if let SimpleString { data, .. } = name {
-                    BlobString { data, attributes: None }
-                } else {
-                    name
-                };
-                map.raw_set(from_resp3(lua, name)?, from_resp3(lua, value)?)?;
+        _ => stack.push(Value::Nil),
+    }
+}
+
+fn push_pairs(
+    stack: &mut Stack,
+    field: &str,
+    len: usize,
+    input: &mut &[u8],
+    push_value: fn(&mut Stack, &mut &[u8]) -> Outcome,
+) -> Outcome {
+    stack.push(Value::Table)?;
+    stack.set_field(field, |stack| {
+        stack.push(Value::Table)?;
+        (0..len).try_for_each(|_| {
+            // A name that is a status would be a table, under which no script could find it.
+            if input.starts_with(b"+") {
+                stack.push(Value::Text(&take_line(input)?[1..]))?;
+            } else {
+                push_reply(stack, input)?;
             }
-            single(lua, "map", map)
-        }
-        _ => Ok(Value::Nil),
-    }
+            push_value(stack, input)?;
+            stack.set_pair()
+        })
+    })
 }
 
-/// The text of a table such as `redis.error_reply` makes.
-pub fn text_field(table: &Table, field: &str) -> Option<String> {
-    table.raw_get::<Value>(field).ok()?.as_string().map(|text| text.to_string_lossy())
+/// Writes the value on top of the stack.
+#[inline]
+pub fn write_reply(stack: &mut Stack, reply: &mut Reply) -> Outcome {
+    ReplyWriter { reply, values_left: MAX_VALUES }.write_top(stack, 0)
 }
 
-pub struct ReplyWriter<'a> {
-    pub reply: &'a mut Reply,
-    /// Whether the script asked for RESP3.
-    pub resp3: bool,
-    /// Tables can share their parts, and so stand for far more than they take.
-    pub values_left: usize,
+struct ReplyWriter<'a> {
+    reply: &'a mut Reply,
+    values_left: usize,
 }
 
 impl ReplyWriter<'_> {
-    pub fn write(&mut self, value: Value, depth: usize) -> Result {
-        self.values_left =
-            self.values_left.checked_sub(1).ok_or("ERR the script's reply has too many values")?;
-        match value {
-            _ if self.reply.overflowed => return Err(error("ERR the script's reply is too large")),
-            Value::Integer(number) => self.reply.integer(number),
-            Value::Number(number) => self.reply.integer(number as i64),
-            Value::String(text) => self.reply.bulk(text.as_bytes()),
-            Value::Boolean(value) if self.resp3 => self.reply.boolean(value),
-            Value::Boolean(true) => self.reply.integer(1),
-            Value::Table(_) if depth == MAX_DEPTH => {
-                return Err(error("ERR the script's reply is nested too deeply"));
+    fn write_top(&mut self, stack: &mut Stack, depth: usize) -> Outcome {
+        self.values_left = self
+            .values_left
+            .checked_sub(1)
+            .ok_or(Raised::because("the script's reply has too many values"))?;
+        match stack.peek(0) {
+            _ if self.reply.overflowed => {
+                return Err(Raised::because("the script's reply is too large"));
             }
-            Value::Table(table) => self.write_table(&table, depth + 1)?,
+            Value::Number(number) => self.reply.integer(truncate(number)),
+            Value::Text(text) => self.reply.bulk(text),
+            Value::Boolean(value) if stack.host.is_resp3() => self.reply.boolean(value),
+            Value::Boolean(true) => self.reply.integer(1),
+            Value::Table if depth == MAX_DEPTH => {
+                return Err(Raised::because("the script's reply is nested too deeply"));
+            }
+            Value::Table => self.write_table(stack, depth + 1)?,
             _ => self.reply.null(),
         }
         Ok(())
     }
 
-    fn write_table(&mut self, table: &Table, depth: usize) -> Result {
-        let field = |name| table.raw_get::<Value>(name).unwrap_or(Value::Nil);
-        let entries = |table: Table| table.pairs::<Value, Value>().flatten().collect::<Vec<_>>();
-        if let Some(text) = text_field(table, "err") {
-            self.reply.error(text.trim_start_matches('-'));
-        } else if let Some(text) = text_field(table, "ok") {
-            self.reply.status(text);
-        } else if let number @ (Value::Number(_) | Value::Integer(_)) = field("double") {
-            self.reply.double(
-                number.as_f64().or(number.as_i64().map(|number| number as f64)).unwrap_or_default(),
-            );
-        } else if let Value::Table(map) = field("map") {
-            let entries = entries(map);
-            self.reply.map(entries.len());
-            entries
-                .into_iter()
-                .flat_map(<[Value; 2]>::from)
-                .try_for_each(|value| self.write(value, depth))?;
-        } else if let Value::Table(set) = field("set") {
-            let entries = entries(set);
-            self.reply.set(entries.len());
-            entries.into_iter().try_for_each(|(member, _)| self.write(member, depth))?;
-        } else {
-            let start = self.reply.buffer.len();
-            let mut len = 0;
-            for value in table.sequence_values::<Value>().map_while(std::result::Result::ok) {
-                self.write(value, depth)?;
-                len += 1;
+    fn write_table(&mut self, stack: &mut Stack, depth: usize) -> Outcome {
+        for field in ["err", "ok", "double", "big_number", "verbatim_string", "map", "set"] {
+            stack.push_field(field)?;
+            match (field, stack.peek(0)) {
+                ("err", Value::Text(text)) => self.reply.error(String::from_utf8_lossy(text)),
+                ("ok", Value::Text(text)) => self.reply.status(String::from_utf8_lossy(text)),
+                ("double", Value::Number(number)) => self.reply.double(number),
+                ("big_number", Value::Text(digits)) => self.reply.bulk(digits),
+                ("verbatim_string", Value::Table) => self.write_text(stack)?,
+                ("map", Value::Table) => self.write_pairs(stack, depth, &[1, 0], Reply::map)?,
+                ("set", Value::Table) => self.write_pairs(stack, depth, &[1], Reply::set)?,
+                _ => {
+                    stack.pop();
+                    continue;
+                }
             }
-            self.reply.insert_at(start, |reply| reply.array(len));
+            stack.pop();
+            return Ok(());
         }
+        self.write_list(stack, depth)
+    }
+
+    fn write_text(&mut self, stack: &mut Stack) -> Outcome {
+        stack.push_field("string")?;
+        match stack.peek(0) {
+            Value::Text(text) => self.reply.text(&String::from_utf8_lossy(text)),
+            _ => self.reply.null(),
+        }
+        stack.pop();
         Ok(())
     }
+
+    /// `places` says what to write of each pair: 1 for its key, and 0 for its value.
+    fn write_pairs(
+        &mut self,
+        stack: &mut Stack,
+        depth: usize,
+        places: &[u8],
+        write_head: fn(&mut Reply, usize),
+    ) -> Outcome {
+        let start = self.reply.buffer.len();
+        let mut len = 0;
+        stack.all_pairs(|stack| {
+            for &place in places {
+                stack.push_copy(place)?;
+                self.write_top(stack, depth)?;
+                stack.pop();
+            }
+            len += 1;
+            Ok(true)
+        })?;
+        self.reply.insert_at(start, |reply| write_head(reply, len));
+        Ok(())
+    }
+
+    /// A list ends at its first nil.
+    fn write_list(&mut self, stack: &mut Stack, depth: usize) -> Outcome {
+        let start = self.reply.buffer.len();
+        let mut len = 0;
+        stack.push_item(1)?;
+        while stack.peek(0) != Value::Nil {
+            self.write_top(stack, depth)?;
+            stack.pop();
+            len += 1;
+            stack.push_item(len + 1)?;
+        }
+        stack.pop();
+        self.reply.insert_at(start, |reply| reply.array(len));
+        Ok(())
+    }
+}
+
+/// What does not fit becomes the lowest integer, as on Redis.
+fn truncate(number: f64) -> i64 {
+    if number < i64::MAX as f64 { number as i64 } else { i64::MIN }
 }

@@ -2,29 +2,31 @@
 
 mod convert;
 mod engine;
-mod json;
+mod grisu;
+mod header;
+mod library;
+mod lua;
+mod number;
+mod reach;
+mod running;
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
 
-use mlua::{Lua, MultiValue, Value};
-
-use crate::commands::TABLE;
 use crate::engine::context::{Context, integer, is_flush_mode};
 use crate::engine::error::{Error, Result, error};
-use crate::engine::table::{Command, Flags, Handler::One, Keys, Row, Run, flags};
-use crate::keyspace::{Access, Key, SHORT_WAIT, off_worker};
-use crate::node::{LongScript, Sha};
-use crate::resp::{Args, OwnedArgs};
-use engine::{Engine, Host};
+use crate::engine::table::{Command, Flags, Handler::One, Keys, Row, flags};
+use crate::keyspace::{Access, Key, off_worker};
+use crate::node::Sha;
+use crate::resp::Args;
+use engine::{Compiled, Engine};
+use header::Header;
+use running::Running;
 
 const RUNS: Flags = flags!(EXCLUSIVE | NO_SCRIPT | ITEMS);
 const RUNS_READ_ONLY: Flags = flags!(READ | NO_SCRIPT | ITEMS);
 const MANAGES: Flags = flags!(NO_SCRIPT | WHILE_LOADING);
-/// How long a script waits for the stripe of a key that it did not declare.
-const UNDECLARED_KEY_WAIT: Duration = Duration::from_millis(500);
-const MAX_REPLY_VALUES: usize = 1 << 24;
+/// Compiling more than this takes long enough to leave the worker.
+const LONG_SOURCE: usize = 128 << 10;
 const NO_SCRIPT: Error = error("NOSCRIPT No matching script. Please use EVAL.");
 
 pub const COMMANDS: &[Command] = &[
@@ -119,25 +121,48 @@ fn parse_sha(text: &[u8]) -> Option<Sha> {
     Some(Sha::try_from(text).ok()?.map(|digit| digit.to_ascii_lowercase()))
 }
 
+#[inline]
 fn with_engine<T>(
     ctx: &mut Context,
-    work: impl FnOnce(&mut Context, &mut Engine) -> Result<T>,
+    work: impl FnOnce(&mut Engine, &mut Running) -> Result<T>,
 ) -> Result<T> {
-    Engine::with(
-        ctx.node.scripts.generation(),
-        ctx.session.settings.script_memory_limit.0,
-        |engine| work(ctx, engine),
-    )
+    let generation = ctx.node.scripts.generation();
+    let mut running = Running::new(ctx);
+    let outcome = Engine::with(generation, &mut running, work);
+    running.stopped.take().map_or(outcome, Err)
 }
 
-fn compile(ctx: &mut Context, engine: &mut Engine, source: &[u8]) -> Result<Sha> {
-    let sha = sha_of(source);
-    if !engine.has(&sha) {
-        // Compiling costs far more than copying.
-        ctx.sized(source.len() * 64, |_| engine.compile(sha, source))?;
-        ctx.node.scripts.insert(sha, source);
+/// The script that `text` is or names, compiled for this thread.
+#[inline]
+fn find(engine: &mut Engine, running: &mut Running, given: Given, text: &[u8]) -> Result<Compiled> {
+    let sha = match given {
+        Given::Source => sha_of(text),
+        Given::Sha => parse_sha(text).ok_or(NO_SCRIPT)?,
+    };
+    if let Some(script) = engine.find(&sha) {
+        return Ok(script);
     }
-    Ok(sha)
+    let scripts = &running.ctx.node.scripts;
+    let cached = scripts.source(&sha);
+    let source = if given == Given::Source { text } else { cached.as_deref().ok_or(NO_SCRIPT)? };
+    let commands = running.ctx.session.table;
+    let mut compile = || engine.compile(sha, source, commands, running);
+    let script = if source.len() > LONG_SOURCE { off_worker(compile) } else { compile() }?;
+    if cached.is_none() {
+        scripts.insert(sha, source);
+    }
+    Ok(script)
+}
+
+pub fn is_run_by(row: &Row) -> bool {
+    row.name.starts_with("eval")
+}
+
+/// Whether the script of a queued request is known to touch no keys but those that it declares.
+pub fn is_confined(ctx: &mut Context, row: &Row, args: Args) -> bool {
+    let given = if row.name.starts_with("evalsha") { Given::Sha } else { Given::Source };
+    with_engine(ctx, |engine, running| find(engine, running, given, args.at(1)))
+        .is_ok_and(|script| script.is_confined)
 }
 
 fn eval(ctx: &mut Context, args: Args, given: Given, access: Access) -> Result {
@@ -146,160 +171,58 @@ fn eval(ctx: &mut Context, args: Args, given: Given, access: Access) -> Result {
     if key_count > args.len() - 3 {
         return Err(error("ERR Number of keys can't be greater than number of args"));
     }
-    with_engine(ctx, |ctx, engine| {
-        let sha = if given == Given::Source {
-            compile(ctx, engine, args.at(1))?
-        } else {
-            parse_sha(args.at(1)).ok_or(NO_SCRIPT)?
-        };
-        if !engine.has(&sha) {
-            engine.compile(sha, &ctx.node.scripts.source(&sha).ok_or(NO_SCRIPT)?)?;
+    let keys = args.range(3..3 + key_count);
+    let db = ctx.session.db;
+    let is_in_transaction = std::mem::replace(&mut ctx.is_nested, true);
+    if !is_in_transaction {
+        ctx.txn.open_overdraft(0);
+    }
+    let outcome = with_engine(ctx, |engine, running| {
+        let script = find(engine, running, given, args.at(1))?;
+        running.access =
+            script.header.map_or(Ok(access), |header| obey(running.ctx, header, access))?;
+        if !script.is_confined && !is_in_transaction {
+            let txn = &mut running.ctx.txn;
+            txn.commit();
+            txn.lock_with_turn(keys.iter().map(|name| Key::new(db, name)), running.access);
+            running.restart_clock();
         }
-        let db = ctx.session.db;
-        let was_nested = std::mem::replace(&mut ctx.is_nested, true);
-        let mut script = Running {
-            ctx,
-            access,
-            resp3: false,
-            args: OwnedArgs::with_capacity(8, 256),
-            calls: 0,
-            has_written: false,
-            long: None,
-            stopped: None,
-        };
-        let outcome =
-            engine.run(&sha, args.range(3..3 + key_count), args.from(3 + key_count), &mut script);
-        let resp3 = script.resp3;
-        let stopped = script.stopped.take();
-        drop(script);
-        ctx.session.db = db;
-        ctx.is_nested = was_nested;
-        let value = stopped.map_or(outcome, Err)?;
-        convert::ReplyWriter { reply: ctx.reply, resp3, values_left: MAX_REPLY_VALUES }
-            .write(value, 0)
-    })
+        engine.run(&script, keys, args.from(3 + key_count), running)?;
+        let mut reply = std::mem::take(running.ctx.reply);
+        let written = engine.write_result(&mut reply, running);
+        *running.ctx.reply = reply;
+        written
+    });
+    if !is_in_transaction {
+        ctx.txn.close_overdraft();
+    }
+    ctx.session.db = db;
+    ctx.is_nested = is_in_transaction;
+    outcome
 }
 
-struct Running<'a, 'b> {
-    ctx: &'a mut Context<'b>,
-    access: Access,
-    resp3: bool,
-    args: OwnedArgs,
-    calls: usize,
-    has_written: bool,
-    /// Once it has been checked on: since when, when it last left the worker, and how to kill it.
-    long: Option<(Instant, Instant, Arc<LongScript>)>,
-    stopped: Option<Error>,
-}
-
-impl Running<'_, '_> {
-    fn push(&mut self, argument: &[u8]) -> Result {
-        if self.args.bytes() + argument.len() > self.ctx.session.input_limit() {
-            return Err(error("ERR the command is larger than client-query-buffer-limit"));
-        }
-        self.args.push(argument);
-        Ok(())
+/// A script with a header says whether it writes, and is refused before it begins if it could not.
+/// Returns what it may do.
+fn obey(ctx: &mut Context, header: Header, access: Access) -> Result<Access> {
+    if header.no_writes {
+        return Ok(Access::Read);
     }
-
-    fn prepare(&mut self, values: MultiValue) -> Result<&'static Row> {
-        self.args.clear();
-        for value in values {
-            match value {
-                Value::String(text) => self.push(&text.as_bytes()),
-                Value::Integer(number) => self.push(itoa::Buffer::new().format(number).as_bytes()),
-                Value::Number(number) => self.push(number.to_string().as_bytes()),
-                _ => Err(error("ERR Lua redis lib command arguments must be strings or integers")),
-            }?;
-        }
-        let args = Some(self.args.args())
-            .filter(|args| !args.is_empty())
-            .ok_or("ERR Please specify at least one argument for this redis lib call")?;
-        let row = TABLE.find(args).ok_or("ERR Unknown Redis command called from script")?;
-        if !row.accepts(args.len()) {
-            return Err(error("ERR Wrong number of args calling Redis command from script"));
-        }
-        if row.flags.contains(Flags::NO_SCRIPT) {
-            return Err(error("ERR This Redis command is not allowed from script"));
-        }
-        if row.flags.contains(Flags::WRITE) && self.access == Access::Read {
-            return Err(error("ERR Write commands are not allowed from read-only scripts."));
-        }
-        let mut keys = row.keys.names(args).map(|name| Key::new(0, name));
-        if !self
-            .ctx
-            .txn
-            .lock_more((!row.keys.needs_everything()).then_some(&mut keys), UNDECLARED_KEY_WAIT)
-        {
-            return Err(error(
-                "TRYAGAIN Another command holds a key that the script did not declare; pass it in KEYS",
-            ));
-        }
-        Ok(row)
+    if access == Access::Read {
+        return Err(error("ERR Can not execute a script with write flag using *_ro command."));
     }
-}
-
-impl Host for Running<'_, '_> {
-    fn call(&mut self, lua: &Lua, values: MultiValue) -> mlua::Result<Value> {
-        // A few calls can take longer than many instructions, which are all that Lua counts.
-        self.calls += 1;
-        if self.calls > 8 && self.must_stop() {
-            return Err(mlua::Error::runtime("the script was stopped"));
-        }
-        let row = match self.prepare(values) {
-            Ok(row) => row,
-            Err(error) => return convert::error_table(lua, &error.0),
-        };
-        self.has_written |= row.flags.contains(Flags::WRITE);
-        let ctx = &mut *self.ctx;
-        let start = ctx.reply.buffer.len();
-        let client_resp3 = std::mem::replace(&mut ctx.reply.resp3, self.resp3);
-        ctx.call_nested(row, Run::new(ctx.session.db, self.args.args(), 1), Some("lua"));
-        let value = convert::to_lua(lua, &ctx.reply.buffer[start..], self.resp3);
-        ctx.reply.buffer.truncate(start);
-        ctx.reply.resp3 = client_resp3;
-        value
+    ctx.gate.admit(Flags::WRITE, ctx.node)?;
+    // In a transaction that has begun to write, it is too late to refuse.
+    if !header.allow_oom && ctx.txn.recorded_bytes() == 0 {
+        ctx.txn.check_budget()?;
     }
-
-    fn set_resp3(&mut self, resp3: bool) {
-        self.resp3 = resp3;
-    }
-
-    fn must_stop(&mut self) -> bool {
-        let now = Instant::now();
-        let node = self.ctx.node;
-        let settings = &self.ctx.session.settings;
-        let (since, left_worker_at, long) = self.long.get_or_insert_with(|| {
-            let long = Arc::<LongScript>::default();
-            node.scripts.running_long.lock().push(Arc::clone(&long));
-            (now, now, long)
-        });
-        long.has_written.store(self.has_written, Relaxed);
-        if long.killed.load(Relaxed) && !self.has_written {
-            self.stopped.get_or_insert(error("ERR Script killed by user with SCRIPT KILL..."));
-        } else if now - *since > Duration::from_millis(settings.script_time_limit.into()) {
-            self.stopped.get_or_insert(error("ERR the script ran past script-time-limit and was stopped; what it wrote until then stays"));
-        } else if self.ctx.txn.recorded_bytes() > settings.input_limit.0 {
-            self.stopped.get_or_insert(error("ERR the script's changes outgrew client-query-buffer-limit; what it wrote until then stays"));
-        } else if now - *left_worker_at > SHORT_WAIT + (*left_worker_at - *since) {
-            // The pause lets another thread take the worker's place, which it then keeps.
-            off_worker(|| std::thread::sleep(SHORT_WAIT / 4));
-            *left_worker_at = Instant::now();
-        }
-        self.stopped.is_some()
-    }
-}
-
-impl Drop for Running<'_, '_> {
-    fn drop(&mut self) {
-        if let Some((.., long)) = &self.long {
-            self.ctx.node.scripts.running_long.lock().retain(|other| !Arc::ptr_eq(other, long));
-        }
-    }
+    ctx.txn.admit_overdraft();
+    Ok(Access::Write)
 }
 
 fn load(ctx: &mut Context, args: Args) -> Result {
-    let sha = with_engine(ctx, |ctx, engine| compile(ctx, engine, args.at(2)))?;
-    ctx.reply.bulk(sha);
+    let script =
+        with_engine(ctx, |engine, running| find(engine, running, Given::Source, args.at(2)))?;
+    ctx.reply.bulk(script.sha);
     Ok(())
 }
 

@@ -1,11 +1,11 @@
--- Builds the world that scripts see, and returns the functions that run one.
+-- Builds the world that scripts see, and returns the table behind their globals.
 -- A thread's scripts share this state, so none may change anything that another could notice.
 
----@type { redis: table, cjson: table, is_stopped: fun(): boolean }
-local host = ...
+---@type table<string, table>
+local libraries = ...
 
-local error, pcall, rawset, select, setmetatable, type = error, pcall, rawset, select, setmetatable, type
-local is_stopped = host.is_stopped
+local error, pcall, rawget, rawset, select = error, pcall, rawget, rawset, select
+local setmetatable, type = setmetatable, type
 
 local MAX_INDEX = 2 ^ 24
 
@@ -62,17 +62,34 @@ rawset(table, "remove", function(list, ...)
   assert(#list < MAX_INDEX, "position out of bounds")
   return remove(list, ...)
 end)
+
+-- A sort can be stopped only while it compares in Lua.
+local sort = table.sort
+
+---@param left any
+---@param right any
+---@return boolean
+local function ascending(left, right)
+  return left < right
+end
+
+rawset(table, "sort", function(list, precedes)
+  return sort(list, precedes == nil and ascending or function(left, right)
+    return precedes(left, right)
+  end)
+end)
+
 rawset(string, "dump", nil)
 rawset(string, "gfind", nil)
 rawset(table, "insert", refusing_protected(table.insert))
 getmetatable("").__metatable = false
 
--- A script that is being stopped must not be able to catch that.
+-- `pcall` gives the text of a command's error, where `xpcall` gives its table.
 ---@param ok boolean
 ---@return boolean, ...
-local function unless_stopped(ok, ...)
-  if not ok and is_stopped() then
-    error("the script was stopped", 0)
+local function with_error_as_text(ok, ...)
+  if not ok and type((...)) == "table" and type(rawget((...), "err")) == "string" then
+    return false, rawget((...), "err")
   end
   return ok, ...
 end
@@ -87,30 +104,9 @@ local function handled(handler, ok, ...)
   return false, handler(...)
 end
 
-local redis = host.redis
-local call = redis.pcall
-
----@return any
-function redis.call(...)
-  local reply = call(...)
-  -- Comparing with a filter's answers first spares most replies a call.
-  if reply ~= 1 and reply ~= 0 and type(reply) == "table" and reply.err then
-    error(reply)
-  end
-  return reply
-end
-
----@param text string
----@return table
-function redis.status_reply(text)
-  return { ok = text }
-end
-
----@param text string
----@return table
-function redis.error_reply(text)
-  return { err = text }
-end
+local redis = libraries.redis
+redis.LOG_DEBUG, redis.LOG_VERBOSE, redis.LOG_NOTICE, redis.LOG_WARNING = 0, 1, 2, 3
+redis.REDIS_VERSION, redis.REDIS_VERSION_NUM = "8.8.0", 0x080800
 
 -- Scripts written for Redis before 5 ask for what is the only way here.
 ---@return boolean
@@ -119,18 +115,16 @@ function redis.replicate_commands()
 end
 
 local globals = {
-  redis = read_only(redis),
-  cjson = read_only(host.cjson),
   math = read_only(math),
   string = read_only(string),
   table = read_only(table),
   rawset = refusing_protected(rawset),
   pcall = function(...)
-    return unless_stopped(pcall(...))
+    return with_error_as_text(pcall(...))
   end,
   -- The handler runs after the unwinding, since during it no hook could stop the handler.
   xpcall = function(body, handler)
-    return handled(handler, unless_stopped(pcall(body)))
+    return handled(handler, pcall(body))
   end,
 }
 local harmless = [[
@@ -139,6 +133,9 @@ local harmless = [[
 ]]
 for name in harmless:gmatch("%S+") do
   globals[name] = _G[name]
+end
+for name, library in pairs(libraries) do
+  globals[name] = read_only(library)
 end
 globals.server = globals.redis
 globals._G = read_only(globals)
@@ -150,22 +147,4 @@ setmetatable(globals, {
 -- Present from the start, so that setting them never resizes the table.
 globals.KEYS, globals.ARGV = false, false
 
----@param script function
----@param keys string[]
----@param arguments string[]
----@return boolean, any
-local function run(script, keys, arguments)
-  globals.KEYS, globals.ARGV = keys, arguments
-  local ok, result = pcall(script)
-  globals.KEYS, globals.ARGV = false, false
-  return ok, result
-end
-
----@param script function
----@param key string
----@return boolean, any
-local function run_with_one_key(script, key, ...)
-  return run(script, { key }, { ... })
-end
-
-return globals._G, run, run_with_one_key
+return globals
