@@ -32,6 +32,8 @@ mod replication;
 mod resp;
 #[cfg(feature = "server")]
 mod server;
+#[cfg(feature = "server")]
+mod sketch;
 
 #[cfg(feature = "server")]
 #[doc(hidden)]
@@ -70,5 +72,8 @@ pub mod internals {
     }
     pub mod server {
         pub use crate::server::*;
+    }
+    pub mod sketch {
+        pub use crate::sketch::*;
     }
 }

@@ -16,6 +16,7 @@ const LAYERS: &[&[&str]] = &[
     &["keyspace"],
     &["config"],
     &["access"],
+    &["sketch"],
     &["filter", "resp"],
 ];
 
@@ -28,6 +29,8 @@ const BANNED: &[(&str, &[&str])] = &[
     ("failover", &["crate::resp", "crate::persist", "crate::keyspace", "std::thread"]),
     ("filter", IO_AND_CLOCKS),
     ("guard", &["crate::resp"]),
+    ("sketch", IO_AND_CLOCKS),
+    ("sketch", &["crate::resp", "fastrand::u"]),
 ];
 
 fn source() -> PathBuf {

@@ -145,6 +145,25 @@ fn bitmaps() -> Vec<Workload> {
     ]
 }
 
+fn sketches() -> Vec<Workload> {
+    let counts = "CMS.INITBYPROB c 0.001 0.01";
+    let increments = format!("CMS.INCRBY c{}", " @new 1".repeat(100));
+    let mut rng = fastrand::Rng::with_seed(1);
+    let values: String = (0..100).map(|_| format!(" {:.3}", rng.f64() * 1000.0)).collect();
+    let any = 0.0..=1.0;
+    vec![
+        workload("CMS.INCRBY x100", 3.0, counts, &increments).expecting(ALL),
+        workload("CMS.QUERY x100", 3.0, counts, "CMS.QUERY c @old*100")
+            .filled(&increments, M)
+            .expecting(ALL),
+        workload("TOPK.ADD x100", 3.0, "TOPK.RESERVE t 50 2000 7 0.9", "TOPK.ADD t @new*100")
+            .expecting(any.clone()),
+        workload("PFADD x100", 3.0, "", "PFADD h @new*100").expecting(any.clone()),
+        workload("TDIGEST.ADD x100", 2.0, "TDIGEST.CREATE d", format!("TDIGEST.ADD d{values}"))
+            .expecting(any),
+    ]
+}
+
 pub fn targets() -> Vec<Workload> {
     let absent = |name: &str, target, requests| {
         workload(name, target, SMALL, requests).filled(MADD, 6 * M).expecting(FEW)
@@ -218,6 +237,7 @@ pub fn targets() -> Vec<Workload> {
     ]
     .into_iter()
     .chain(bitmaps())
+    .chain(sketches())
     .collect()
 }
 

@@ -133,7 +133,10 @@ impl Described {
             (flags.contains(Flags::WHILE_LOADING), "loading"),
             (flags.contains(Flags::BEFORE_AUTH), "no_auth"),
             (flags.contains(Flags::NO_MULTI), "no_multi"),
-            (matches!(keys, Keys::Counted | Keys::CountedFirst), "movablekeys"),
+            (
+                matches!(keys, Keys::Counted | Keys::CountedFirst | Keys::FirstAndCounted),
+                "movablekeys",
+            ),
         ];
         reply.array(10);
         reply.bulk(self.name);

@@ -19,6 +19,7 @@ mod keys;
 mod pubsub;
 mod replication;
 mod script;
+mod sketches;
 mod strings;
 mod syntax;
 mod transaction;
@@ -41,6 +42,10 @@ const FAMILIES: &[(&str, &[Command])] = &[
     ("bf", filters::bloom::COMMANDS),
     ("guard", filters::guard::COMMANDS),
     ("cf", filters::cuckoo::COMMANDS),
+    ("cms", sketches::count_min::COMMANDS),
+    ("topk", sketches::top_k::COMMANDS),
+    ("tdigest", sketches::tdigest::COMMANDS),
+    ("hyperloglog", sketches::hyperloglog::COMMANDS),
     ("generic", keys::COMMANDS),
     ("generic", expiry::COMMANDS),
     ("string", strings::COMMANDS),

@@ -68,6 +68,8 @@ pub enum Keys {
     },
     /// Argument 2 says how many follow it.
     Counted,
+    /// Argument 1, and then as `Counted`.
+    FirstAndCounted,
     /// Argument 1 says how many follow it.
     CountedFirst,
     /// It needs every stripe at once.
@@ -85,7 +87,7 @@ impl Keys {
     pub fn names<'a>(self, args: Args<'a>) -> impl Iterator<Item = &'a [u8]> + Clone {
         let (first, last, step) = match self {
             Self::Range { first, last, step } => (first, last, step),
-            Self::Counted => (
+            Self::Counted | Self::FirstAndCounted => (
                 3,
                 2 + args.get(2).and_then(parse_integer).map_or(0, |count| count.max(0) as usize),
                 1,
@@ -97,7 +99,11 @@ impl Keys {
             ),
             Self::None | Self::Everything | Self::Walk => (1, 0, 1),
         };
-        (first..last.min(args.len() - 1) + 1).step_by(step).map(move |index| args.at(index))
+        let leading = (self == Self::FirstAndCounted && args.len() > 1).then_some(1);
+        leading
+            .into_iter()
+            .chain((first..last.min(args.len() - 1) + 1).step_by(step))
+            .map(move |index| args.at(index))
     }
 
     pub fn needs_everything(self) -> bool {

@@ -4,7 +4,7 @@
 /// Runs `work`, which is compiled a second time for processors that have BMI2's cheaper shifts.
 /// The results are the same. Only what is inlined gains, so mark the closure `#[inline(always)]`.
 #[inline(always)]
-pub(super) fn with_best_instructions<T>(work: impl FnOnce() -> T) -> T {
+pub(crate) fn with_best_instructions<T>(work: impl FnOnce() -> T) -> T {
     #[cfg(target_arch = "x86_64")]
     {
         #[target_feature(enable = "avx2,bmi1,bmi2")]

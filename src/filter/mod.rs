@@ -41,8 +41,10 @@ mod window;
 
 pub use array::{Array, View};
 #[cfg(feature = "server")]
-pub(crate) use array::{is_all_zero, is_faulting_in, prefetch};
+pub(crate) use array::{Words, is_all_zero, is_faulting_in, prefetch};
 pub use blueprint::{BloomParams, Blueprint, CuckooParams, Layout};
+#[cfg(feature = "server")]
+pub(crate) use cpu::with_best_instructions;
 pub use digest::{Digest, Hasher};
 pub use forecast::Forecast;
 pub use image::{Image, Misplaced, RedisHeader};

@@ -84,6 +84,7 @@ impl Txn<'_> {
             OwnedValue::Bitmap(bitmap) => self.restore_bitmap(key, bitmap),
             OwnedValue::Hash(hash) => self.store_collection(key, hash.0),
             OwnedValue::Set(set) => self.store_collection(key, set.0),
+            OwnedValue::Sketch(sketch) => self.store_sketch(key, sketch, Expiry::NEVER),
             OwnedValue::Text(text) => {
                 self.check_text_fits(text.len())?;
                 self.apply(key, KeyChange::SetText { text: &text, expiry: Expiry::NEVER })
@@ -154,6 +155,7 @@ impl Txn<'_> {
                     .ok_or(FilterError::NoMemory(needed))?;
             }
             KeyChange::Bitmap(change) => self.perform_on_bitmap(key, change)?,
+            KeyChange::Sketch(change) => self.perform_on_sketch(key, change)?,
             KeyChange::CreateFilter { header } => {
                 let stored = StoredFilter::new(Blueprint::decode(header)?.build()?);
                 self.put(key, Entry::new(key.name, stored, Expiry::NEVER));

@@ -1,6 +1,6 @@
 //! The effects of writes, which are all that the log and the replicas ever see.
 //!
-//! A change carries resolved settings, absolute times and digests: never an item, and nothing that
+//! A change carries resolved settings, absolute times and digests of items, and nothing that
 //! depends on the settings, clock or memory of the server that applies it. The numbers below are
 //! part of the log's format.
 //!
@@ -11,6 +11,7 @@ use bytes::{Buf, BufMut};
 
 use super::bitmap_change::BitmapChange;
 use super::collection::CollectionChange;
+use super::sketch_writes::SketchChange;
 use super::{DATABASES, Expiry, Key};
 use crate::filter::{Digest, Edit, FilterError, positions};
 
@@ -47,6 +48,7 @@ pub enum KeyChange<'a> {
     Filter(FilterChange<'a>),
     Collection(CollectionChange<'a>),
     Bitmap(BitmapChange<'a>),
+    Sketch(SketchChange<'a>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -130,6 +132,7 @@ impl<'a> Change<'a> {
                 | KeyChange::SetText { .. }
                 | KeyChange::Splice { .. }
                 | KeyChange::Bitmap(_)
+                | KeyChange::Sketch(_)
                 | KeyChange::CreateFilter { .. }
                 | KeyChange::Collection(_)
                 | KeyChange::Filter(_),
@@ -175,6 +178,7 @@ impl<'a> Change<'a> {
             10 => KeyChange::Merge { source: take_key(input)?, counts: take_bytes(input)? },
             128..=135 => KeyChange::Bitmap(BitmapChange::decode(code, input)?),
             136..160 => KeyChange::Collection(CollectionChange::decode(code, take_bytes(input)?)?),
+            160..=191 => KeyChange::Sketch(SketchChange::decode(code, input)?),
             _ => KeyChange::Filter(FilterChange::decode(code, input)?),
         };
         Ok(Self::Key(key, change))
@@ -237,6 +241,7 @@ impl<'a> KeyChange<'a> {
                 (change.code(), Fields { bytes: Some(change.records), ..none })
             }
             Self::Bitmap(change) => change.fields(),
+            Self::Sketch(change) => change.fields(),
         }
     }
 }

@@ -25,7 +25,7 @@ fn list(json: &Json) -> &[Json] {
 }
 
 fn is_supported(value: &Json) -> bool {
-    ["string", "hash", "set", "MBbloom--", "MBbloomCF"].contains(&value["type"].as_str().unwrap())
+    !["list", "zset", "stream"].contains(&value["type"].as_str().unwrap())
 }
 
 /// The numbers of the range's items for which `command` answers `answer`.
@@ -79,7 +79,9 @@ fn check_value(client: &mut Connection, key: &str, value: &Json) {
     let family = match value["type"].as_str().unwrap() {
         "MBbloom--" => "BF",
         "MBbloomCF" => "CF",
-        "hash" | "set" => return check_replies(client, key, value),
+        "hash" | "set" | "CMSk-TYPE" | "TopK-TYPE" | "TDIS-TYPE" => {
+            return check_replies(client, key, value);
+        }
         _ => return check_string(client, key, value),
     };
     let exists = format!("{family}.EXISTS {key}");
@@ -161,7 +163,7 @@ fn chunk_sequences_load_and_survive_a_crash() {
 }
 
 #[test]
-fn payloads_are_restored_and_dumped_again_or_refused_by_type() {
+fn payloads_are_restored_and_dumped_again() {
     let (manifest, server) = (manifest(), Server::start(&[]));
     let mut client = server.connect();
     for (name, file) in files(&manifest, ".dump") {
@@ -169,17 +171,13 @@ fn payloads_are_restored_and_dumped_again_or_refused_by_type() {
             &manifest["values"][file["value"].as_str().unwrap()],
             client.run_with(&format!("RESTORE {name} 0"), &[fixture(name)]),
         );
-        if is_supported(value) {
-            restored.assert_ok();
-            let payload = client.run(&format!("DUMP {name}"));
-            client.run_with(&format!("RESTORE again:{name} 0"), &[payload.bytes()]).assert_ok();
-            check_value(&mut client, name, value);
-            check_value(&mut client, &format!("again:{name}"), value);
-        } else {
-            restored.assert_error("Bloomgate has no lists");
-        }
+        restored.assert_ok();
+        let payload = client.run(&format!("DUMP {name}"));
+        client.run_with(&format!("RESTORE again:{name} 0"), &[payload.bytes()]).assert_ok();
+        check_value(&mut client, name, value);
+        check_value(&mut client, &format!("again:{name}"), value);
     }
-    assert_eq!(client.run("DBSIZE"), "16");
+    assert_eq!(client.run("DBSIZE"), "22");
 }
 
 #[test]
@@ -255,8 +253,6 @@ fn types_that_we_lack_stop_the_import_and_are_counted() {
         log.contains("(1 list, 1 stream, 1 zset)") && log.contains("skip-unsupported-keys"),
         "{log}"
     );
-    let log = with_redis_snapshot("sketches.rdb", &[]).try_run().unwrap_err();
-    assert!(log.contains("(1 CMSk-TYPE, 1 TDIS-TYPE, 1 TopK-TYPE)"), "{log}");
 }
 
 #[test]

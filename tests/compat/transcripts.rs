@@ -223,6 +223,7 @@ transcripts! {
     cuckoo: "cuckoo" in "native",
     cuckoo_in_the_redis_layout: "cuckoo" in "redis",
     scripting: "scripting" in "native",
+    sketches: "sketches" in "native",
     scripting_in_the_redis_layout: "scripting" in "redis",
     acl: "acl" in "native",
     connection: "connection" in "native",

@@ -23,3 +23,4 @@ mod moving_in;
 mod peer;
 mod random_commands;
 mod replies;
+mod sketches;

@@ -4,7 +4,7 @@
 use std::fs;
 use std::path::Path;
 
-use crate::support::{Connection, Server, encode, items, repository_path};
+use crate::support::{Connection, Reply, Server, encode, items, repository_path};
 use crate::{KINDS, contents, files};
 
 const FAR_FUTURE: &str = "99999999999000";
@@ -61,6 +61,7 @@ fn make_history(client: &mut Connection) {
         run(&format!("BF.RESERVE @:churned 0.01 20 COUNTING|BF.MADD @:churned {users}"));
         (0..200).for_each(|number| drop(run(&format!("BF.DEL @:churned user:{number}"))));
         run(BITMAP_HISTORY);
+        write_sketches(&mut run);
         run("SELECT 0");
         let chunks = client.scandump("BF", &format!("{half}:bloom"));
         client.run("SELECT 3");
@@ -71,6 +72,37 @@ fn make_history(client: &mut Connection) {
         if half == "saved" {
             client.run("SAVE").assert_ok();
         }
+    }
+}
+
+fn write_sketches(run: &mut impl FnMut(&str) -> Reply) {
+    let numbers = Vec::from_iter((1..=100).map(|number| number.to_string())).join(" ");
+    run("SELECT 5|CMS.INITBYDIM @:counts 100 3|CMS.INCRBY @:counts alder 3 birch 1");
+    run("CMS.MERGE @:counts 1 @:counts WEIGHTS 2|CMS.INCRBY @:counts alder 1");
+    run(&format!(
+        "TOPK.RESERVE @:top 2 50 3 0.9|TOPK.INCRBY @:top alder 500|TOPK.ADD @:top {numbers}"
+    ));
+    run("TOPK.INCRBY @:top a-name-of-more-than-sixteen-bytes 300");
+    run(&format!("TDIGEST.CREATE @:digest COMPRESSION 10|TDIGEST.ADD @:digest {numbers}"));
+    run("TDIGEST.MERGE @:digests 2 @:digest @:digest");
+    run(&format!(
+        "PFADD @:sparse alder birch|PFADD @:dense {}",
+        items("item", 1..19_990).join(" ")
+    ));
+    run(&format!("PFADD @:dense {}", items("item", 19_990..20_001).join(" ")));
+}
+
+fn assert_has_sketches(client: &mut Connection) {
+    client.run("SELECT 5").assert_ok();
+    for half in ["saved", "logged"] {
+        let mut run = |command: &str| client.run(&command.replace('@', half));
+        assert_eq!(run("CMS.QUERY @:counts alder birch cedar"), "[7, 2, 0]");
+        assert_eq!(run("TOPK.LIST @:top"), r#"["alder", "a-name-of-more-than-sixteen-bytes"]"#);
+        assert_eq!(run("TDIGEST.BYRANK @:digest 0 99"), r#"["1", "100"]"#);
+        assert_eq!(run("TDIGEST.INFO @:digest").field("Unmerged nodes").int(), 31);
+        assert_eq!(run("TDIGEST.INFO @:digests").field("Observations").int(), 200);
+        assert_eq!(run("PFCOUNT @:sparse"), "2");
+        assert_eq!(run("PFCOUNT @:dense"), "20023");
     }
 }
 
@@ -158,6 +190,7 @@ fn assert_opens_whole(golden: &Path) -> Server {
 fn assert_has_what_version_2_adds(server: &Server) {
     let mut client = server.connect();
     let users = items("user", 0..300);
+    assert_has_sketches(&mut client);
     for half in ["saved", "logged"] {
         assert_has_bitmaps(&mut client, half);
         client.run("SELECT 4").assert_ok();

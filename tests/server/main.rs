@@ -28,6 +28,7 @@ mod refusals;
 mod replicas;
 mod scripts;
 mod settings;
+mod sketches;
 mod snapshots;
 mod upgrade;
 mod user_files;

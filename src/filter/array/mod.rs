@@ -70,7 +70,7 @@ impl Array {
     }
 
     #[inline]
-    pub(super) fn words(&self) -> Words<'_> {
+    pub(crate) fn words(&self) -> Words<'_> {
         Words(match &self.0 {
             Storage::Owned(words) => words,
             Storage::Shared(shared) => shared.words(),
@@ -78,7 +78,7 @@ impl Array {
     }
 
     #[inline]
-    pub(super) fn writer(&mut self) -> Writer<'_> {
+    pub(crate) fn writer(&mut self) -> Writer<'_> {
         let preserved = match &self.0 {
             Storage::Shared(shared) if shared.preserved.is_active() => Some(&shared.preserved),
             _ => None,
@@ -91,7 +91,7 @@ impl Array {
         matches!(&self.0, Storage::Shared(shared) if Arc::strong_count(shared) > 1)
     }
 
-    pub(super) fn duplicate(&self) -> Result<Self, FilterError> {
+    pub(crate) fn duplicate(&self) -> Result<Self, FilterError> {
         let mut copy = Self::zeroed(self.words().len() * 8)?;
         copy.unite(self);
         Ok(copy)
@@ -126,7 +126,7 @@ pub(crate) fn is_all_zero(bytes: &[u8]) -> bool {
 
 /// Read access to an array's words.
 #[derive(Clone, Copy)]
-pub(super) struct Words<'a>(&'a [AtomicU64]);
+pub(crate) struct Words<'a>(&'a [AtomicU64]);
 
 impl<'a> Words<'a> {
     pub fn len(self) -> usize {
@@ -188,7 +188,7 @@ impl<'a> Words<'a> {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Line<'a>(&'a [AtomicU64; 8]);
+pub(crate) struct Line<'a>(&'a [AtomicU64; 8]);
 
 impl Line<'_> {
     /// A word whose lowest bit is that one.
@@ -198,7 +198,7 @@ impl Line<'_> {
     }
 }
 
-pub(super) struct LineWriter<'a>(Line<'a>);
+pub(crate) struct LineWriter<'a>(Line<'a>);
 
 impl LineWriter<'_> {
     /// Returns what [`Line::bit`] would have. Exact views are not preserved.
@@ -212,7 +212,7 @@ impl LineWriter<'_> {
 }
 
 /// Write access to an array's words.
-pub(super) struct Writer<'a> {
+pub(crate) struct Writer<'a> {
     pub words: Words<'a>,
     preserved: Option<&'a Preserved>,
 }

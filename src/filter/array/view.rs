@@ -64,7 +64,7 @@ enum Source {
 
 impl Array {
     /// Views the first `len` bytes. An array has at most one `exact` view at a time.
-    pub(in crate::filter) fn view(&self, len: usize, exact: bool) -> View {
+    pub(crate) fn view(&self, len: usize, exact: bool) -> View {
         let source = match &self.0 {
             Storage::Owned(_) => {
                 let mut bytes = Vec::new();

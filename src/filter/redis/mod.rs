@@ -4,7 +4,7 @@
 
 pub(super) mod bloom;
 pub(super) mod cuckoo;
-pub(super) mod murmur;
+pub(crate) mod murmur;
 
 pub use bloom::{BloomHeader, LayerHeader};
 pub use cuckoo::CuckooHeader;

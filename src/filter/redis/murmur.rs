@@ -21,16 +21,30 @@ pub fn hash64(item: &[u8], seed: u64) -> u64 {
     spread(times(spread(hash)))
 }
 
+#[inline]
 pub fn hash32(item: &[u8], seed: u32) -> u32 {
+    hash32_with_each(item, [seed])[0]
+}
+
+/// A word is mixed once for all the seeds, and the rest is done side by side.
+#[inline(always)]
+pub fn hash32_with_each<const N: usize>(item: &[u8], seeds: [u32; N]) -> [u32; N] {
     let times = |value: u32| value.wrapping_mul(MULTIPLIER_32);
     let (words, tail) = item.as_chunks();
-    let mut hash = words.iter().fold(seed ^ item.len() as u32, |hash, word| {
+    let mut hashes = seeds;
+    hashes.iter_mut().for_each(|hash| *hash ^= item.len() as u32);
+    for word in words {
         let word = times(u32::from_le_bytes(*word));
-        times(hash) ^ times(word ^ word >> 24)
-    });
-    if !tail.is_empty() {
-        hash = times(hash ^ little_endian(tail) as u32);
+        let mixed = times(word ^ word >> 24);
+        hashes.iter_mut().for_each(|hash| *hash = times(*hash) ^ mixed);
     }
-    hash = times(hash ^ hash >> 13);
-    hash ^ hash >> 15
+    if !tail.is_empty() {
+        let tail = little_endian(tail) as u32;
+        hashes.iter_mut().for_each(|hash| *hash = times(*hash ^ tail));
+    }
+    for hash in &mut hashes {
+        *hash = times(*hash ^ *hash >> 13);
+        *hash ^= *hash >> 15;
+    }
+    hashes
 }

@@ -12,6 +12,7 @@
 mod bitmap;
 mod collection;
 mod filter;
+mod sketch;
 mod text;
 
 use std::borrow::Borrow;
@@ -24,6 +25,7 @@ pub use text::{Text, TextImage};
 use super::WriteError;
 use super::stored_filter::StoredFilter;
 use super::usage::Usage;
+use crate::sketch::Sketch;
 
 /// What may become of a value that no command deletes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -186,6 +188,7 @@ macro_rules! value_types {
 value_types! {
     Filter(StoredFilter),
     Bitmap(Bitmap),
+    Sketch(Box<Sketch>),
     Text(Text),
     Hash(Hash),
     Set(Set),

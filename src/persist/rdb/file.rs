@@ -5,6 +5,7 @@ use std::io::{self, BufRead, BufReader, Read, Seek, Write};
 
 use super::input::Input;
 use super::output::{Output, PIECE_BYTES};
+use super::sketch::{EXACT_DIGEST_NOTE, exact_digest};
 use super::value::{Encoding, type_byte, write_value};
 use super::{
     BITMAP_NOTE, LACKS_ITEMS_NOTE, RdbError, Result, WRITTEN_VERSION, crc64_digest, is_readable,
@@ -12,6 +13,7 @@ use super::{
 use crate::keyspace::{
     DATABASES, Entry, Expiry, Keyspace, OwnedValue, Readiness, Saved, ValueImage, ValueType,
 };
+use crate::sketch::Sketch;
 
 const SLOT_SIZES: u8 = 0xf4;
 const FUNCTION: u8 = 0xf5;
@@ -108,6 +110,13 @@ pub fn write_file(
         if let ValueImage::Bitmap(_) = image {
             write_note(&mut out, BITMAP_NOTE, 1)?;
         }
+        if let ValueImage::Sketch(sketch) = &image
+            && let Some(exact) = exact_digest(sketch)
+        {
+            out.buffer.push(NOTE);
+            out.string(EXACT_DIGEST_NOTE)?;
+            out.string(&exact)?;
+        }
         if let Some(unix_millis) = expiry.unix_millis() {
             out.buffer.push(EXPIRY_MILLIS);
             out.buffer.extend(unix_millis.to_le_bytes());
@@ -197,6 +206,7 @@ pub fn read_file(file: impl Read + Seek, keyspace: Option<&Keyspace>) -> Result<
                     (READY_NOTE, _) => next.readiness = Readiness::Ready,
                     (LACKS_ITEMS_NOTE, _) => next.readiness = Readiness::LacksItems,
                     (BITMAP_NOTE, _) => next.is_bitmap = true,
+                    (EXACT_DIGEST_NOTE, _) => next.exact_digest = Some(std::mem::take(&mut text)),
                     (STREAM_DB_NOTE, Some(db)) => contents.stream_db = db.min(255) as u8,
                     _ => {}
                 }
@@ -245,6 +255,7 @@ pub fn read_file(file: impl Read + Seek, keyspace: Option<&Keyspace>) -> Result<
                 next.expiry = Expiry::NEVER;
                 next.readiness = Readiness::Undeclared;
                 next.is_bitmap = false;
+                next.exact_digest = None;
             }
         }
     }
@@ -257,6 +268,7 @@ struct NextKey {
     expiry: Expiry,
     readiness: Readiness,
     is_bitmap: bool,
+    exact_digest: Option<Vec<u8>>,
 }
 
 fn read_entry(
@@ -272,6 +284,9 @@ fn read_entry(
     }
     let value = match encoding.read(input)? {
         OwnedValue::Filter(stored) => stored.with_readiness(key.readiness).into(),
+        OwnedValue::Sketch(_) if let Some(exact) = &key.exact_digest => {
+            Box::new(Sketch::decode(exact)?).into()
+        }
         value => value,
     };
     Ok(Entry::new(&key.name, value, key.expiry))

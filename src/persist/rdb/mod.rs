@@ -11,6 +11,7 @@ mod input;
 mod output;
 mod packed;
 mod payload;
+mod sketch;
 mod value;
 
 pub use file::{Contents, Origin, read_file, verify_checksum, write_file};

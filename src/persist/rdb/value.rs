@@ -6,6 +6,7 @@ use super::collection::{CollectionEncoding, HASH, SET, write_collection};
 use super::filter::{measure_filter, read_filter, write_filter};
 use super::input::Input;
 use super::output::Output;
+use super::sketch::{measure_sketch, read_sketch, write_sketch};
 use super::{MODULE, ModuleType, Result, STRING, foreign};
 use crate::filter::FilterError;
 use crate::keyspace::{
@@ -15,7 +16,7 @@ use crate::keyspace::{
 /// The byte that stands before a key, or first in a payload.
 pub fn type_byte(image: &ValueImage) -> u8 {
     match image {
-        ValueImage::Filter(_) => MODULE,
+        ValueImage::Filter(_) | ValueImage::Sketch(_) => MODULE,
         ValueImage::Bitmap(_) | ValueImage::Text(_) => STRING,
         ValueImage::Hash(_) => HASH,
         ValueImage::Set(_) => SET,
@@ -26,6 +27,7 @@ pub fn write_value(out: &mut Output, image: ValueImage) -> io::Result<()> {
     match image {
         ValueImage::Filter(image) => write_filter(out, *image),
         ValueImage::Bitmap(bitmap) => out.bitmap(bitmap),
+        ValueImage::Sketch(image) => write_sketch(out, *image),
         ValueImage::Text(text) => out.string(&text),
         ValueImage::Hash(image) | ValueImage::Set(image) => write_collection(out, image),
     }
@@ -62,6 +64,10 @@ pub fn dump_value(out: &mut Output, value: Value) -> Result<()> {
             begin(if contents.kind() == Kind::Hash { HASH } else { SET }, contents.bytes())?;
             write_collection(out, contents.image())?
         }
+        Value::Sketch(sketch) => {
+            begin(MODULE, sketch.bytes())?;
+            write_sketch(out, sketch.image(false))?
+        }
         Value::Text(text) => {
             begin(STRING, text.len())?;
             out.string(text)?
@@ -76,6 +82,7 @@ pub enum Encoding {
     Filter(ModuleType),
     /// A string that a note marks.
     Bitmap,
+    Sketch(ModuleType),
     Text,
     Collection(CollectionEncoding),
 }
@@ -97,6 +104,7 @@ impl Encoding {
             STRING => Ok(Self::Text),
             MODULE => match ModuleType::from_id(input.length()?) {
                 module if module.is_filter() => Ok(Self::Filter(module)),
+                module if module.is_sketch() => Ok(Self::Sketch(module)),
                 module => Err(Foreign::Module(module)),
             },
             other => {
@@ -109,6 +117,7 @@ impl Encoding {
         match self {
             Self::Filter(_) => ValueType::Filter,
             Self::Bitmap => ValueType::Bitmap,
+            Self::Sketch(_) => ValueType::Sketch,
             Self::Text => ValueType::Text,
             Self::Collection(encoding) if encoding.kind == Kind::Hash => ValueType::Hash,
             Self::Collection(_) => ValueType::Set,
@@ -120,6 +129,7 @@ impl Encoding {
             Self::Filter(module) => Ok(read_filter(input, module)?.into()),
             Self::Bitmap => Ok(input.bitmap()?.into()),
             Self::Collection(encoding) => Ok(encoding.read(input)?.into()),
+            Self::Sketch(module) => Ok(Box::new(read_sketch(input, module)?).into()),
             Self::Text => {
                 let mut text = Vec::new();
                 input.string(&mut text)?;
@@ -130,7 +140,7 @@ impl Encoding {
 
     pub fn skip(self, input: &mut Input<impl BufRead>) -> Result<()> {
         match self {
-            Self::Filter(_) => input.skip_fields().map(drop),
+            Self::Filter(_) | Self::Sketch(_) => input.skip_fields().map(drop),
             Self::Collection(encoding) => encoding.skip(input).map(drop),
             Self::Bitmap | Self::Text => input.skip_string().map(drop),
         }
@@ -140,6 +150,7 @@ impl Encoding {
     pub fn measure(self, input: &mut Input<impl BufRead>) -> Result<usize> {
         match self {
             Self::Filter(module) => measure_filter(input, module),
+            Self::Sketch(module) => measure_sketch(input, module),
             Self::Collection(encoding) => encoding.skip(input),
             Self::Bitmap | Self::Text => Ok(input.skip_string()? as usize),
         }
