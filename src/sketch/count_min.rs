@@ -126,16 +126,21 @@ impl CountMin {
     ) -> Result<Increments<'b>, FilterError> {
         let words = self.counters.words();
         let mut total = 0u64;
-        *buffer = reserved(self.words_for(amounts.len()))?;
+        let len = self.words_for(amounts.len());
+        *buffer = reserved(len)?;
+        buffer.resize(len, [0; 4]);
+        let records = buffer.chunks_exact_mut(self.words_for(1));
         with_best_instructions(
             #[inline(always)]
             || {
-                for (item, amount) in amounts {
+                for ((item, amount), record) in amounts.zip(records) {
                     total = total.saturating_add(amount);
-                    buffer.push(u32::try_from(amount).unwrap_or(SATURATED).to_le_bytes());
+                    record[0] = u32::try_from(amount).unwrap_or(SATURATED).to_le_bytes();
+                    let mut filled = 1;
                     self.grid.locate(item, |cell| {
                         words.prefetch(cell as usize / 2);
-                        buffer.push(cell.to_le_bytes());
+                        record[filled] = cell.to_le_bytes();
+                        filled += 1;
                     });
                 }
             },

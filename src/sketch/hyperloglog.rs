@@ -201,12 +201,11 @@ impl<'a> HyperLogLog<'a> {
         if self.0[STALE_AT] & STALE == 0 {
             return Ok(bytemuck::pod_read_unaligned::<u64>(&self.0[8..HEADER_BYTES]).to_le());
         }
-        let mut histogram = [0; 64];
         if self.is_dense() {
-            self.dense_ranks().flatten().for_each(|rank| histogram[usize::from(rank)] += 1);
-        } else {
-            self.for_each_run(|_, len, rank| histogram[usize::from(rank)] += len)?;
+            return Ok(estimate(&histogram_of(self.dense_ranks())));
         }
+        let mut histogram = [0; 64];
+        self.for_each_run(|_, len, rank| histogram[usize::from(rank)] += len)?;
         Ok(estimate(&histogram))
     }
 }
@@ -240,9 +239,7 @@ impl Union {
     }
 
     pub fn count(&self) -> u64 {
-        let mut histogram = [0; 64];
-        self.ranks.iter().for_each(|&rank| histogram[usize::from(rank)] += 1);
-        estimate(&histogram)
+        estimate(&histogram_of(self.ranks.as_chunks().0.iter().copied()))
     }
 
     /// Sparse, if all its parts were and it still fits.
@@ -315,6 +312,15 @@ impl SparseWriter {
         let fits = self.text.len() <= MAX_SPARSE_BYTES && self.highest_rank <= MAX_SPARSE_RANK;
         fits.then_some(self.text)
     }
+}
+
+/// Most ranks are alike, so four tallies are kept, whose increments need not wait for each other.
+fn histogram_of(ranks: impl Iterator<Item = [u8; 4]>) -> [usize; 64] {
+    let mut tallies = [[0; 64]; 4];
+    for four in ranks {
+        tallies.iter_mut().zip(four).for_each(|(tally, rank)| tally[usize::from(rank % 64)] += 1);
+    }
+    std::array::from_fn(|rank| tallies.iter().map(|tally| tally[rank]).sum())
 }
 
 /// Otmar Ertl's improved estimator ("New cardinality estimation algorithms for HyperLogLog

@@ -167,10 +167,11 @@ fn merge(ctx: &mut Context, args: Args) -> Result {
         ctx.txn.check_text_fits(bytes)?;
         let mut terms = Vec::with_capacity(count);
         for (name, weight) in rest.iter().zip(weights) {
-            terms.push((find(&ctx.txn, ctx.key(name))?, weight));
-        }
-        if terms.iter().any(|(source, _)| source.grid() != grid) {
-            return Err(error("CMS: width/depth is not equal"));
+            let source = find(&ctx.txn, ctx.key(name))?;
+            if source.grid() != grid {
+                return Err(error("CMS: width/depth is not equal"));
+            }
+            terms.push((source, weight));
         }
         let sum = CountMin::weighted_sum(grid, &terms)?.ok_or("CMS: MERGE overflow")?;
         let expiry = ctx.txn.get(key).map_or(Expiry::NEVER, Entry::expiry);

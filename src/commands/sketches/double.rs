@@ -30,7 +30,7 @@ fn spell(number: f64) -> String {
     let last_digit_exponent = exponent + 1 - digits;
     let is_plain = match last_digit_exponent {
         -6..=7 => true,
-        ..0 => exponent.abs() < 4,
+        ..-6 => exponent.abs() < 4,
         _ => false,
     };
     if is_plain { number.to_string() } else { format!("{mantissa}e{exponent:+}") }

@@ -174,10 +174,22 @@ impl TDigest {
     #[inline]
     fn push(&mut self, centroid: Centroid) {
         if self.centroids.len() + 1 >= self.capacity() {
-            self.compress();
+            self.make_room();
         }
         self.centroids.push(centroid);
         self.weight += centroid.weight;
+    }
+
+    /// A very low compression with a huge weight, or a foreign payload, can leave the list full
+    /// even when it is merged. Then the middle gives way, where precision matters least.
+    fn make_room(&mut self) {
+        self.compress();
+        if self.centroids.len() == self.capacity() {
+            let middle = self.centroids.len() / 2;
+            let next = self.centroids.remove(middle);
+            self.centroids[middle - 1].absorb(next);
+            self.summary.merged = self.centroids.len();
+        }
     }
 
     /// Sorts the centroids and joins neighbours. One at quantile `q` may weigh in proportion to
@@ -211,4 +223,18 @@ impl TDigest {
         self.summary.merged = self.centroids.len();
         self.summary.compressions = self.summary.compressions.saturating_add(1);
     }
+}
+
+#[cfg(test)]
+#[test]
+fn a_digest_never_outgrows_its_capacity() {
+    let centroids = Vec::from_iter((0..16).map(|at| Centroid { mean: at.into(), weight: 1 }));
+    let summary = Summary { compression: 1, min: 0.0, max: 15.0, merged: 16, compressions: 0 };
+    let mut digest = TDigest::from_parts(summary, &centroids).unwrap();
+    for round in 0..48 {
+        digest.add(&[f64::from(round * 7 % 40).to_le_bytes()]).unwrap();
+        digest.merge(&digest.duplicate().unwrap()).unwrap();
+        assert!(digest.centroids.len() <= digest.capacity(), "round {round}");
+    }
+    assert_eq!(digest.merge(&digest.clone()), Err(OVERFLOW));
 }
