@@ -137,9 +137,9 @@ settings! {
 
     /// The most memory for data: a size, a share of the machine or cgroup, or 0 for no limit.
     Live "maxmemory" => max_memory: MemoryLimit = "80%";
-    /// Which keys to evict to make room. Filters and bitmaps are spared.
+    /// Which keys to evict to make room. Filters, bitmaps and sketches are spared.
     Live "maxmemory-policy" => eviction: EvictionPolicy = "noeviction";
-    /// Lets the policy evict filters and bitmaps that have an expiry. Their items then read as absent.
+    /// Lets the policy evict filters, bitmaps and sketches that have an expiry. Their items then read as absent.
     Live "evict-expiring-filters" => evict_expiring_filters: bool = "no";
 
     /// The error rate of a Bloom filter that an add creates.

@@ -198,7 +198,7 @@ pub fn hyperloglog_of(string: AnyString) -> Result<HyperLogLog, Unreadable> {
     if string.size() > LONGEST_BYTES {
         return Err(Unreadable::OtherString);
     }
-    HyperLogLog::of(string.contiguous())
+    HyperLogLog::of(string.contiguous().map_err(|_| Unreadable::NoMemory)?)
 }
 
 fn hyperloglog_in(entry: &Entry) -> Result<HyperLogLog<'_>, WriteError> {

@@ -45,6 +45,7 @@ pub const EMPTY: &[u8] = b"HYLL\x01\0\0\0\0\0\0\0\0\0\0\x80\x7f\xff";
 pub enum Unreadable {
     OtherString,
     Corrupt,
+    NoMemory,
 }
 
 /// A rank for a register, as the log has it: the register in two big-endian bytes, then the rank.

@@ -44,6 +44,7 @@ impl From<Unreadable> for Error {
         error(match cause {
             Unreadable::OtherString => "WRONGTYPE Key is not a valid HyperLogLog string value.",
             Unreadable::Corrupt => "INVALIDOBJ Corrupted HLL object detected",
+            Unreadable::NoMemory => "OOM command not allowed: the system has no memory left",
         })
     }
 }
