@@ -113,6 +113,10 @@ fn runaway_scripts_end_in_an_error() {
         ),
         ("local function f(text) return (text:gsub('.', f)) end return f('a')", "stack overflow"),
         ("redis.call('FROBNICATE')", "FROBNICATE"),
+        (
+            "local text, t = ('1'):rep(1e6), {} for i = 1, 7000 do t[i] = text end math.max(unpack(t))",
+            "too long",
+        ),
         ("return ('a'):rep(300000):find(('a?'):rep(300000))", "pattern too complex"),
         (&format!("return {}1{}", "(".repeat(100_000), ")".repeat(100_000)), "Error compiling"),
         (
@@ -235,7 +239,7 @@ fn commands_that_wait_for_a_scripts_key_hold_no_other() {
     let keys = items("key", 0..40);
     let mut mget = vec!["MGET", "k"];
     mget.extend(keys.iter().map(String::as_str));
-    let undeclared = ["EVAL", "redis.call('SET', 'mine', 1) return redis.call('FLUSHDB')", "0"];
+    let undeclared = ["EVAL", "redis.call('TIME') return redis.call('FLUSHDB')", "0"];
     let mut waiting = [&mget[..], &["FLUSHDB"], &undeclared].map(|command| {
         let mut client = server.connect();
         client.run("SELECT 1").assert_ok();
@@ -245,7 +249,7 @@ fn commands_that_wait_for_a_scripts_key_hold_no_other() {
     // One key in a thousand shares a stripe with a script's key, and does wait.
     let mut adders: Vec<_> = keys.iter().map(|_| server.connect()).collect();
     let mut other = server.connect();
-    wait_until("the other script has begun", || other.info().contains_key("cmdstat_set"));
+    wait_until("the other script has begun", || other.info().contains_key("cmdstat_time"));
     for (adder, key) in adders.iter_mut().zip(&keys) {
         adder.send(&["BF.ADD", key, "item"]).unwrap();
     }
@@ -335,4 +339,30 @@ fn the_memory_limit_covers_a_scripts_changes_and_all_scripts_together() {
     assert_eq!(eval(&mut client, "return #('x'):rep(1000)"), "1000");
     kill(&server, spinning);
     assert_eq!(eval(&mut client, &counted), "2000");
+}
+
+#[test]
+fn a_guard_of_bits_reads_what_it_set_whatever_its_arguments_are() {
+    let server = Server::start(&[]);
+    let mut client = server.connect();
+    let set =
+        "for _, at in ipairs(ARGV) do redis.call('SETBIT', KEYS[1], bit.band(at, 0xfffff), 1) end";
+    let count = "local n = 0 for _, at in ipairs(ARGV) do n = n + redis.call('GETBIT', KEYS[1], bit.band(at, 0xfffff)) end return n";
+    client.call(&["EVAL", set, "1", "bits", "7", "900000", "-1"]);
+    let offsets = ["7", "8", "900000", "-1", "4294967303"];
+    assert_eq!(client.call(&[&["EVAL", count, "1", "bits"], &offsets[..]].concat()), "4");
+}
+
+#[test]
+fn under_ulimit_scripts_that_allocate_get_an_error() {
+    let mut server = Server::new(&[&PATIENT[..], &["--script-memory-limit", "2gb"]].concat());
+    let limited = "ulimit -v 500000 && exec \"$0\" \"$@\"";
+    server.wrapper =
+        ["env", "TOKIO_WORKER_THREADS=2", "sh", "-c", limited].map(String::from).into();
+    server.run();
+    let mut clients: Vec<_> = (0..4).map(|_| server.connect()).collect();
+    let hoard = "local text, t = ('x'):rep(1e5), {} for i = 1, 1e9 do t[i] = text .. i end";
+    clients.iter_mut().for_each(|client| client.send(&["EVAL", hoard, "0"]).unwrap());
+    clients.iter_mut().for_each(|client| client.receive().unwrap().assert_error("memory"));
+    assert_eq!(eval(&mut clients[0], "return 1"), "1");
 }

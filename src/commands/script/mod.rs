@@ -15,9 +15,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::engine::context::{Context, integer, is_flush_mode};
 use crate::engine::error::{Error, Result, error};
 use crate::engine::table::{Command, Flags, Handler::One, Keys, Row, flags};
-use crate::keyspace::{Access, Key, off_worker};
+use crate::keyspace::{Access, AnyString, Key, off_worker};
 use crate::node::Sha;
-use crate::resp::Args;
+use crate::resp::{Args, parse_integer};
 use engine::{Compiled, Engine};
 use header::Header;
 use running::Running;
@@ -27,6 +27,7 @@ const RUNS_READ_ONLY: Flags = flags!(READ | NO_SCRIPT | ITEMS);
 const MANAGES: Flags = flags!(NO_SCRIPT | WHILE_LOADING);
 /// Compiling more than this takes long enough to leave the worker.
 const LONG_SOURCE: usize = 128 << 10;
+const PREFETCHED_BITS: usize = 32;
 const NO_SCRIPT: Error = error("NOSCRIPT No matching script. Please use EVAL.");
 
 pub const COMMANDS: &[Command] = &[
@@ -172,6 +173,7 @@ fn eval(ctx: &mut Context, args: Args, given: Given, access: Access) -> Result {
         return Err(error("ERR Number of keys can't be greater than number of args"));
     }
     let keys = args.range(3..3 + key_count);
+    let arguments = args.from(3 + key_count);
     let db = ctx.session.db;
     let is_in_transaction = std::mem::replace(&mut ctx.is_nested, true);
     if !is_in_transaction {
@@ -187,7 +189,8 @@ fn eval(ctx: &mut Context, args: Args, given: Given, access: Access) -> Result {
             txn.lock_with_turn(keys.iter().map(|name| Key::new(db, name)), running.access);
             running.restart_clock();
         }
-        engine.run(&script, keys, args.from(3 + key_count), running)?;
+        prefetch_bits(running.ctx, keys, arguments);
+        engine.run(&script, keys, arguments, running)?;
         let mut reply = std::mem::take(running.ctx.reply);
         let written = engine.write_result(&mut reply, running);
         *running.ctx.reply = reply;
@@ -199,6 +202,18 @@ fn eval(ctx: &mut Context, args: Args, given: Given, access: Access) -> Result {
     ctx.session.db = db;
     ctx.is_nested = is_in_transaction;
     outcome
+}
+
+/// If a script's first key is a bitmap, its arguments are most likely offsets in it. Their cache
+/// misses then overlap, where the script would meet them one by one.
+#[inline]
+fn prefetch_bits(ctx: &Context, keys: Args, arguments: Args) {
+    let entry = keys.get(0).and_then(|name| ctx.txn.get(ctx.key(name)));
+    if let Some(Ok(bitmap @ AnyString::Bitmap(_))) = entry.map(|entry| AnyString::of(entry.value()))
+    {
+        let offsets = arguments.iter().take(PREFETCHED_BITS).filter_map(parse_integer);
+        offsets.for_each(|offset| bitmap.prefetch(offset as usize / 8));
+    }
 }
 
 /// A script with a header says whether it writes, and is refused before it begins if it could not.

@@ -8,6 +8,8 @@ local error, pcall, rawget, rawset, select = error, pcall, rawget, rawset, selec
 local setmetatable, type = setmetatable, type
 
 local MAX_INDEX = 2 ^ 24
+local FEW_ARGUMENTS = 16
+local MAX_ARGUMENT_BYTES = 2 ^ 26
 
 ---@type table<table, boolean>
 local protected = {}
@@ -77,6 +79,34 @@ rawset(table, "sort", function(list, precedes)
   return sort(list, precedes == nil and ascending or function(left, right)
     return precedes(left, right)
   end)
+end)
+
+-- These read each argument in C, and one long string of digits can be passed thousands of times.
+local max, min, char, format = math.max, math.min, string.char, string.format
+
+---@return ...
+local function weighed(...)
+  if select("#", ...) > FEW_ARGUMENTS then
+    local bytes = 0
+    for _, argument in pairs({ ... }) do
+      bytes = bytes + (type(argument) == "string" and #argument or 0)
+    end
+    assert(bytes <= MAX_ARGUMENT_BYTES, "the arguments are too long")
+  end
+  return ...
+end
+
+rawset(math, "max", function(...)
+  return max(weighed(...))
+end)
+rawset(math, "min", function(...)
+  return min(weighed(...))
+end)
+rawset(string, "char", function(...)
+  return char(weighed(...))
+end)
+rawset(string, "format", function(...)
+  return format(weighed(...))
 end)
 
 rawset(string, "dump", nil)
