@@ -116,6 +116,10 @@ impl Reply {
         }
     }
 
+    pub fn big_number(&mut self, digits: &[u8]) {
+        if self.resp3 { self.line(b'(', digits.escape_ascii()) } else { self.bulk(digits) }
+    }
+
     pub fn double(&mut self, number: f64) {
         if self.resp3 { self.line(b',', number) } else { self.bulk(number.to_string()) }
     }

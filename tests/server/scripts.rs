@@ -366,3 +366,15 @@ fn under_ulimit_scripts_that_allocate_get_an_error() {
     clients.iter_mut().for_each(|client| client.receive().unwrap().assert_error("memory"));
     assert_eq!(eval(&mut clients[0], "return 1"), "1");
 }
+
+#[test]
+fn a_big_number_has_its_own_type_in_resp3() {
+    let server = Server::start(&[]);
+    let mut client = server.connect();
+    let script = "return {big_number = '123'}";
+    assert_eq!(eval(&mut client, script), "\"123\"");
+    client.run("HELLO 3");
+    client.send(&["EVAL", script, "0"]).unwrap();
+    client.send(&["QUIT"]).unwrap();
+    assert_eq!(client.read_until_closed(), "(123\r\n+OK\r\n");
+}

@@ -123,7 +123,7 @@ impl ReplyWriter<'_> {
                 ("err", Value::Text(text)) => self.reply.error(String::from_utf8_lossy(text)),
                 ("ok", Value::Text(text)) => self.reply.status(String::from_utf8_lossy(text)),
                 ("double", Value::Number(number)) => self.reply.double(number),
-                ("big_number", Value::Text(digits)) => self.reply.bulk(digits),
+                ("big_number", Value::Text(digits)) => self.reply.big_number(digits),
                 ("verbatim_string", Value::Table) => self.write_text(stack)?,
                 ("map", Value::Table) => self.write_pairs(stack, depth, &[1, 0], Reply::map)?,
                 ("set", Value::Table) => self.write_pairs(stack, depth, &[1], Reply::set)?,
