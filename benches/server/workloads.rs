@@ -177,6 +177,8 @@ pub fn targets() -> Vec<Workload> {
     let strings = |name: &str, requests| {
         workload(name, 2.0, "", requests).pipelined().over_keys(M).filled(SET, M).expecting(ALL)
     };
+    let collection =
+        |name: &str, requests| workload(name, 2.0, "", requests).pipelined().expecting(ALL);
     let redis_layout = |name: &str, setup: &'static str, requests| {
         workload(name, 2.0, format!("{setup} LAYOUT redis"), requests).peer_sets_up(setup)
     };
@@ -222,6 +224,19 @@ pub fn targets() -> Vec<Workload> {
             .pipelined()
             .under(RESTRICTED),
         strings("SET, pipeline 64", "SET @key 0123456789abcdef"),
+        collection("HSET, pipeline 64", "HSET h @new 0123456789abcdef").fresh(2 * M),
+        collection("HGET, pipeline 64", "HGET h @old").filled("HSET h @new 0123456789abcdef", M),
+        collection("SADD, pipeline 64", "SADD s @new").fresh(2 * M),
+        collection("SISMEMBER, pipeline 64", "SISMEMBER s @old").filled("SADD s @new*100", M),
+        collection(
+            "HSET, pipeline 64, over 100,000 small hashes",
+            "HSET @key @new 0123456789abcdef",
+        )
+        .over_keys(100_000)
+        .fresh(M),
+        collection("HGET, pipeline 64, over 100,000 small hashes", "HGET @key name")
+            .over_keys(100_000)
+            .filled("HSET @next id 7 city london name ada", 100_000),
         redis_layout("BF.MADD x100, RedisBloom's layout", SMALL, MADD).fresh(6 * M),
         redis_layout("BF.MEXISTS x100, RedisBloom's layout", SMALL, ABSENT)
             .filled(MADD, 6 * M)

@@ -16,6 +16,7 @@ mod support;
 
 mod acl;
 mod bitmaps;
+mod collections;
 mod following;
 mod going_back;
 mod live_migration;

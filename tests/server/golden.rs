@@ -63,6 +63,7 @@ fn make_history(client: &mut Connection) {
         run(BITMAP_HISTORY);
         write_sketches(&mut run);
         run("SELECT 0");
+        crate::collections::make_golden_history(client, half);
         let chunks = client.scandump("BF", &format!("{half}:bloom"));
         client.run("SELECT 3");
         chunks[..2].iter().for_each(|chunk| {
@@ -200,6 +201,9 @@ fn assert_has_what_version_2_adds(server: &Server) {
         let churned = format!("BF.MEXISTS {half}:churned");
         assert_eq!(client.count(&churned, &users[200..]), 100);
         assert!(client.count(&churned, &users[..200]) < 20);
+    }
+    for half in ["saved", "logged"] {
+        crate::collections::assert_has_golden_history(&mut client, half);
     }
 }
 

@@ -6,6 +6,8 @@ mod support;
 mod access;
 mod bitmaps;
 mod clients;
+mod collection_model;
+mod collections;
 mod copies;
 mod crashes;
 mod damage;
@@ -103,7 +105,10 @@ fn contents(client: &mut Connection) -> BTreeMap<(u8, String), String> {
             let state = (!stats.is_error()).then(|| {
                 ["ready", "rebuilding", "items", "layers"].map(|name| stats.field(name).int())
             });
-            let hash = xxhash_rust::xxh3::xxh3_64(payload.bytes());
+            let hash = match collection_model::records_of(client, &key, payload.bytes()) {
+                Some(records) => xxhash_rust::xxh3::xxh3_64(format!("{records:?}").as_bytes()),
+                None => xxhash_rust::xxh3::xxh3_64(payload.bytes()),
+            };
             contents.insert(
                 (db, key.clone()),
                 format!("{:?} {hash:x} {state:?}", client.run(&format!("PEXPIRETIME {key}"))),

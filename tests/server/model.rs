@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::collection_model::CollectionModel;
 use crate::support::{Connection, Reply, Server, items};
 use crate::{KINDS, Kind, contents};
 
@@ -104,15 +105,22 @@ pub struct Model {
     keys: BTreeMap<String, Held>,
     rng: fastrand::Rng,
     merges: BTreeSet<Merge>,
+    collections: CollectionModel,
 }
 
 impl Model {
     pub fn new(seed: u64) -> Self {
-        Self { keys: BTreeMap::new(), rng: fastrand::Rng::with_seed(seed), merges: BTreeSet::new() }
+        Self {
+            keys: BTreeMap::new(),
+            rng: fastrand::Rng::with_seed(seed),
+            merges: BTreeSet::new(),
+            collections: CollectionModel::new(seed),
+        }
     }
 
     /// Runs one random command, or a few in a transaction.
     pub fn step(&mut self, client: &mut Connection) {
+        self.collections.step(client);
         let key = format!("k{}", self.rng.u8(..KEYS));
         let other = format!("k{}", self.rng.u8(..KEYS));
         let batch = items(&format!("i{}", self.rng.u32(..5000)), 0..self.rng.usize(1..40));
@@ -231,7 +239,8 @@ impl Model {
 
     #[track_caller]
     pub fn verify(&self, client: &mut Connection) {
-        assert_eq!(client.run("DBSIZE").int(), self.keys.len() as i64);
+        assert_eq!(client.run("DBSIZE").int(), (self.keys.len() + self.collections.len()) as i64);
+        self.collections.verify(client);
         for (key, held) in &self.keys {
             match held {
                 Held::Text(text) => {
