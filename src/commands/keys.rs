@@ -194,7 +194,7 @@ fn type_of(ctx: &mut Context, args: Args) -> Result {
 }
 
 /// A Redis primary has put a value of a type that we lack under `key`, so ours is out of date.
-pub(super) fn left_out(ctx: &mut Context, key: Key, cause: Error) -> Error {
+fn left_out(ctx: &mut Context, key: Key, cause: Error) -> Error {
     if ctx.session.is_redis_upstream() && ctx.node.settings().skip_unsupported {
         ctx.txn.delete(key);
     }

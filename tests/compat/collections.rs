@@ -54,10 +54,12 @@ fn every_encoding_is_restored_and_survives_a_crash() {
 }
 
 #[test]
-fn a_hash_with_an_expiring_field_is_refused() {
+fn a_hash_is_refused_only_while_a_field_of_it_expires() {
     let server = Server::start(&[]);
     let reply = server.connect().run_with("RESTORE h 0", &[payload("hash-expiring-field")]);
     reply.assert_error("hashes with expiring fields");
+    server.connect().run_with("RESTORE h 0", &[payload("hash-persisted-field")]).assert_ok();
+    assert_eq!(server.connect().run("HGETALL h"), r#"["a", "1"]"#);
 }
 
 /// Whether a payload with this body and a right checksum can be read.

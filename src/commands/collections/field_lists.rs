@@ -3,7 +3,6 @@
 
 use super::hashes::{get_all_of, pairs};
 use super::{READ, WRITE, WRITE_FIELD, items, put, reply_item_or_null};
-use crate::commands::keys::left_out;
 use crate::engine::context::{Context, Keyword};
 use crate::engine::error::{Error, Result, echo, error};
 use crate::engine::table::{Command, Flags, Handler::One, Keys};
@@ -59,14 +58,10 @@ const fn refused(name: &'static str, arity: i8, flags: Flags) -> Command {
         arity,
         keys: Keys::FIRST,
         flags,
-        run: One(if flags.contains(WRITE) { refuse_write } else { |_, _| Err(NO_FIELD_EXPIRY) }),
+        run: One(|_, _| Err(NO_FIELD_EXPIRY)),
         syntax: "key argument...",
         summary: "Is refused: single fields do not expire.",
     }
-}
-
-fn refuse_write(ctx: &mut Context, args: Args) -> Result {
-    Err(left_out(ctx, ctx.key(args.at(1)), NO_FIELD_EXPIRY))
 }
 
 #[derive(Default)]
@@ -76,7 +71,6 @@ struct Options<'a> {
     must_exist: Option<bool>,
     /// `KEEPTTL` to `HSETEX`, `PERSIST` to `HGETEX`. Neither has anything to do here.
     other_expiry: bool,
-    sets_expiry: bool,
 }
 
 impl<'a> Options<'a> {
@@ -110,10 +104,7 @@ impl<'a> Options<'a> {
                         );
                     }
                 }
-                (b"EX" | b"PX" | b"EXAT" | b"PXAT", _) => {
-                    options.sets_expiry = true;
-                    rest.take();
-                }
+                (b"EX" | b"PX" | b"EXAT" | b"PXAT", _) => return Err(NO_FIELD_EXPIRY),
                 _ => return Err(format!("ERR unknown argument: {}", echo(word)).into()),
             }
         }
@@ -131,9 +122,6 @@ fn positive(text: &[u8]) -> Option<usize> {
 fn hsetex(ctx: &mut Context, args: Args) -> Result {
     let key = ctx.key(args.at(1));
     let options = Options::parse(args.from(2), true)?;
-    if options.sets_expiry {
-        return refuse_write(ctx, args);
-    }
     let hash = ctx.txn.collection(key, Hash)?;
     let applies = options.must_exist.is_none_or(|must_exist| {
         pairs(options.fields).all(|record| hash.contains(record.field) == must_exist)
@@ -147,11 +135,7 @@ fn hsetex(ctx: &mut Context, args: Args) -> Result {
 
 fn hgetex(ctx: &mut Context, args: Args) -> Result {
     let options = Options::parse(args.from(2), false)?;
-    if options.sets_expiry {
-        refuse_write(ctx, args)
-    } else {
-        get_all_of(ctx, args, options.fields)
-    }
+    get_all_of(ctx, args, options.fields)
 }
 
 fn hgetdel(ctx: &mut Context, args: Args) -> Result {

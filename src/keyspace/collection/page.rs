@@ -13,7 +13,7 @@ use crate::keyspace::value::allocated;
 
 pub const SLOTS: usize = 64;
 /// Longer text has an allocation of its own, so that a page is quick to copy and its offsets fit 16 bits.
-const LONGEST_INSIDE: usize = 500;
+const LONGEST_INSIDE: usize = 384;
 /// In place of a packed item: the next byte is its place among the page's long texts.
 const LONG: u8 = 255;
 /// An `Arc`'s counts.

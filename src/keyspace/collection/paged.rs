@@ -48,6 +48,18 @@ fn tag(hash: u64) -> u8 {
     (hash >> 56) as u8
 }
 
+/// Makes some pages fill up to twice as fast as others.
+///
+/// With an even hash all pages would outgrow their allocations at about the same time, and leave a
+/// fifth as much again in holes. This way there are always pages of every size to fill those.
+#[inline]
+fn skewed(hash: u64) -> u64 {
+    // As fractions of 1, `even` becomes (2 even + even²) / 3, whose slope doubles from 0 to 1.
+    let even = u64::from(hash as u32);
+    let position = (2 * even + ((even * even) >> 32)) / 3;
+    hash >> 32 << 32 | u64::from((position as u32).reverse_bits())
+}
+
 impl Paged {
     pub fn new(kind: Kind) -> Self {
         Self {
@@ -70,7 +82,7 @@ impl Paged {
             Item::Integer(number) => hasher.write_i64(number),
             Item::Text(text) => hasher.write(text),
         }
-        hasher.finish()
+        skewed(hasher.finish())
     }
 
     #[inline]

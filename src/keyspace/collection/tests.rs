@@ -14,7 +14,7 @@ fn text_for(number: u32, integers_only: bool) -> Vec<u8> {
     let text = match rng.u8(..if integers_only { 1 } else { 20 }) {
         ..8 => (rng.i64(..) >> rng.u32(..64)).to_string(),
         8 => format!("0{number}"),
-        9 => format!("{number:-<width$}", width = rng.usize(490..510)),
+        9 => format!("{number:-<width$}", width = rng.usize(375..395)),
         10 => format!("{number:-<width$}", width = rng.usize(120..135)),
         _ => format!("f{number}"),
     };

@@ -10,6 +10,9 @@ use crate::keyspace::{Collection, CollectionImage, Holder, Item, Kind, Record};
 
 pub const SET: u8 = 2;
 pub const HASH: u8 = 4;
+/// Eight bytes, and a listpack in which an expiry or 0 follows each value. Redis keeps a hash so
+/// even when none of its fields expires any more, and then we can hold it.
+const HASH_WITH_EXPIRIES: u8 = 25;
 
 /// What an item takes in memory besides its text, at most.
 const ITEM_BYTES: u64 = 8;
@@ -29,6 +32,8 @@ pub struct CollectionEncoding {
     pub kind: Kind,
     /// How the items lie in one string, unless each is a string of its own.
     packing: Option<Packing>,
+    /// Reading it may end, after the whole value, in [`RdbError::UnknownType`].
+    pub has_expiries: bool,
 }
 
 impl CollectionEncoding {
@@ -38,11 +43,11 @@ impl CollectionEncoding {
             HASH => (Kind::Hash, None),
             11 => (Kind::Set, Some(Packing::Intset)),
             13 => (Kind::Hash, Some(Packing::Ziplist)),
-            16 => (Kind::Hash, Some(Packing::Listpack)),
+            16 | HASH_WITH_EXPIRIES => (Kind::Hash, Some(Packing::Listpack)),
             20 => (Kind::Set, Some(Packing::Listpack)),
             _ => return None,
         };
-        Some(Self { kind, packing })
+        Some(Self { kind, packing, has_expiries: type_byte == HASH_WITH_EXPIRIES })
     }
 
     pub fn read(self, input: &mut Input<impl BufRead>) -> Result<Collection> {
@@ -53,11 +58,17 @@ impl CollectionEncoding {
             is_new.then_some(()).ok_or(RdbError::Malformed("a hash or a set has an item twice"))
         };
         let mut text = Vec::new();
+        if self.has_expiries {
+            input.skip(8)?;
+        }
         if let Some(packing) = self.packing {
             input.string(&mut text)?;
             let mut items = packing.items(&text)?;
             while let Some(field) = items.take()? {
                 let value = if has_values { items.take()?.ok_or(ODD)? } else { Item::EMPTY };
+                if self.has_expiries && items.take()? != Some(Item::Integer(0)) {
+                    return Err(RdbError::UnknownType(HASH_WITH_EXPIRIES));
+                }
                 put(Record { field, value })?;
             }
         } else {
@@ -78,6 +89,9 @@ impl CollectionEncoding {
 
     /// Returns about the memory that reading it would take.
     pub fn skip(self, input: &mut Input<impl BufRead>) -> Result<usize> {
+        if self.has_expiries {
+            input.skip(8)?;
+        }
         if self.packing.is_some() {
             // An item of two bytes may take eight in a table, but a packed value seldom needs one.
             return Ok(2 * input.skip_string()? as usize);

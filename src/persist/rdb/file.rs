@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Read, Seek, Write};
 
+use super::foreign::EXPIRING_FIELDS;
 use super::input::Input;
 use super::output::{Output, PIECE_BYTES};
 use super::sketch::{EXACT_DIGEST_NOTE, exact_digest};
@@ -237,6 +238,19 @@ pub fn read_file(file: impl Read + Seek, keyspace: Option<&Keyspace>) -> Result<
                     Ok(encoding) if next.db >= DATABASES.into() => {
                         encoding.skip(&mut input)?;
                         contents.unsupported.entry("key in a database past 15".into()).or_default()
+                    }
+                    Ok(Encoding::Collection(hash)) if hash.has_expiries => {
+                        match hash.read(&mut input) {
+                            Err(RdbError::UnknownType(_)) => {
+                                contents.left_out_hashes.push((next.db as u8, next.name.clone()));
+                                contents.unsupported.entry(EXPIRING_FIELDS.into()).or_default()
+                            }
+                            read => {
+                                let entry = Entry::new(&next.name, read?, next.expiry);
+                                entries.extend(keyspace.map(|_| (next.db as u8, entry)));
+                                contents.keys.0.entry(ValueType::Hash).or_default()
+                            }
+                        }
                     }
                     Ok(encoding) => {
                         if keyspace.is_some() {

@@ -5,6 +5,8 @@ use std::io::BufRead;
 use super::input::Input;
 use super::{RdbError, Result};
 
+pub const EXPIRING_FIELDS: &str = "hash with expiring fields";
+
 /// The shape of a value.
 #[derive(Clone, Copy)]
 enum Part {
@@ -46,10 +48,9 @@ pub fn skip(input: &mut Input<impl BufRead>, value_type: u8) -> Result<&'static 
         5 => ("zset", Many(&[S, Raw(8)])),
         12 | 17 => ("zset", S),
         // Valkey's.
-        22 => ("hash with expiring fields", Many(&[S, S, Raw(8)])),
+        22 => (EXPIRING_FIELDS, Many(&[S, S, Raw(8)])),
         9 => ("hash of Redis 2.4", S),
         24 => ("hash with expiring fields", All(&[Raw(8), Many(&[L, S, S])])),
-        25 => ("hash with expiring fields", All(&[Raw(8), S])),
         15 => ("stream", All(&[Many(&[S, S]), L, L, L, Many(&[S, L, L, PENDING, OLD_CONSUMERS])])),
         19 => ("stream", All(&[STREAM_START, Many(&[GROUP_START, OLD_CONSUMERS])])),
         21 => ("stream", All(&[STREAM_START, Many(&[GROUP])])),
