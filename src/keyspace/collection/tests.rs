@@ -88,7 +88,7 @@ fn a_scan_meets_every_member_that_stays_while_pages_split_and_join() {
     let mut seen = BTreeSet::new();
     let mut cursor = 0;
     for step in 0.. {
-        cursor = set.contents().scan(cursor, |record| drop(seen.insert(owned(record).0)));
+        cursor = set.contents().scan(cursor, |record| seen.extend([owned(record).0]));
         if cursor == 0 {
             assert!(step > 8);
             break;
