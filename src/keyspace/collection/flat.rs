@@ -1,7 +1,7 @@
 //! A small collection in one allocation, which it can share with its key's name.
 //!
 //! ```text
-//! | length of name: 1 byte | name | layout: 1 byte | count: 2 bytes | records |
+//! | length of name: 1 byte | name | layout: 4 bits | count: 4 bits, or 2 more bytes | records |
 //! ```
 //!
 //! Records are packed end to end in the order of their arrival, and found by walking. A set of
@@ -9,7 +9,8 @@
 
 use std::ops::Range;
 
-use bytes::BufMut;
+use bytes::{Buf, BufMut};
+use smallvec::{SmallVec, smallvec};
 
 use super::Kind;
 use super::item::{Item, Record, signed, width_of};
@@ -19,7 +20,8 @@ const PAIRS: u8 = 0;
 const MEMBERS: u8 = 1;
 const NARROWEST: u8 = 2;
 
-const HEADER_LEN: usize = 3;
+/// In place of a count: it follows.
+const LONG_COUNT: u8 = 15;
 /// These are as far as Redis packs by default. A table takes more memory than its packed forms.
 const MOST_RECORDS: usize = 512;
 const MOST_TEXT_MEMBERS: usize = 128;
@@ -29,6 +31,15 @@ const MOST_BYTES: usize = 66 << 10;
 #[inline]
 pub fn name_in(bytes: &[u8]) -> &[u8] {
     &bytes[1..=usize::from(bytes[0])]
+}
+
+#[inline]
+fn header(layout: u8, count: usize) -> SmallVec<[u8; 3]> {
+    if count < LONG_COUNT.into() {
+        return smallvec![layout * 16 + count as u8];
+    }
+    let [low, high] = (count as u16).to_le_bytes();
+    smallvec![layout * 16 + LONG_COUNT, low, high]
 }
 
 #[derive(Clone, Copy)]
@@ -41,8 +52,13 @@ pub struct Flat<'a> {
 impl<'a> Flat<'a> {
     #[inline]
     pub fn of(bytes: &'a [u8]) -> Self {
-        let (header, records) = bytes[1 + usize::from(bytes[0])..].split_at(HEADER_LEN);
-        Self { layout: header[0], len: u16::from_le_bytes([header[1], header[2]]).into(), records }
+        let mut records = &bytes[1 + usize::from(bytes[0])..];
+        let first = records.get_u8();
+        let len = match first % 16 {
+            LONG_COUNT => records.get_u16_le().into(),
+            len => len.into(),
+        };
+        Self { layout: first / 16, len, records }
     }
 
     pub fn empty(kind: Kind) -> Self {
@@ -51,8 +67,9 @@ impl<'a> Flat<'a> {
 
     /// The name may be at most 255 bytes long.
     pub fn stored_with(self, name: &[u8]) -> Box<[u8]> {
-        let [low, high] = (self.len as u16).to_le_bytes();
-        [&[name.len() as u8], name, &[self.layout, low, high], self.records].concat().into()
+        [&[name.len() as u8], name, &header(self.layout, self.len)[..], self.records]
+            .concat()
+            .into()
     }
 
     #[inline]
@@ -175,16 +192,23 @@ pub fn remove(bytes: &mut Box<[u8]>, field: Item) -> bool {
 /// Turns a range of the records into a gap of `gap_len` bytes, and sets their count.
 #[inline]
 fn replace(bytes: &mut Box<[u8]>, old: Range<usize>, gap_len: usize, count: usize) -> &mut [u8] {
-    let first = 1 + usize::from(bytes[0]) + HEADER_LEN;
-    bytes[first - 2..first].copy_from_slice(&(count as u16).to_le_bytes());
-    let start = first + old.start;
+    let flat = Flat::of(bytes);
+    let old_header = 1 + usize::from(bytes[0])..bytes.len() - flat.records.len();
+    let header = header(flat.layout, count);
+    let first = old_header.start + header.len();
+    make_gap(bytes, old_header, header.len()).copy_from_slice(&header);
+    make_gap(bytes, first + old.start..first + old.end, gap_len)
+}
+
+#[inline]
+fn make_gap(bytes: &mut Box<[u8]>, old: Range<usize>, gap_len: usize) -> &mut [u8] {
     if gap_len != old.len() {
         let mut resized = Vec::from(std::mem::take(bytes));
         resized.reserve_exact(gap_len.saturating_sub(old.len()));
-        resize_range(&mut resized, start..first + old.end, gap_len);
+        resize_range(&mut resized, old.clone(), gap_len);
         *bytes = resized.into();
     }
-    &mut bytes[start..start + gap_len]
+    &mut bytes[old.start..old.start + gap_len]
 }
 
 /// Moves what follows the range so that the range is `new_len` long.
