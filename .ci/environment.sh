@@ -5,7 +5,8 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.." || return
 export TOOLS=${BLOOMGATE_TOOLS:-$PWD/target/tools}
 export INTEROP_PYTHON=$TOOLS/python/bin/python
 export NODE_PATH=$TOOLS/node/node_modules
-export PATH=$TOOLS/redis/bin:$TOOLS/python/bin:$NODE_PATH/.bin:$PATH
+export INTEROP_CLASSPATH="$TOOLS/java/classes:$TOOLS/java/lib/*"
+export PATH=$TOOLS/bin:$TOOLS/redis/bin:$TOOLS/python/bin:$NODE_PATH/.bin:$PATH:$TOOLS/go/bin
 
 # Debian keeps initdb off PATH, in a directory for each major version.
 if [[ -z ${POSTGRES_BIN:-} && -n $(compgen -G '/usr/lib/postgresql/*/bin/initdb') ]]; then

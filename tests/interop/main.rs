@@ -1,7 +1,7 @@
 //! Bloomgate against Redis's own programs and stock clients. `.ci/interop` installs and runs them.
 //!
-//! Programs come from `PATH`, Python with redis-py from `INTEROP_PYTHON`, and Node's packages from
-//! `NODE_PATH`. A test whose program is missing fails.
+//! Programs come from `PATH`, Python with redis-py from `INTEROP_PYTHON`, Node's packages from
+//! `NODE_PATH`, and Java's classes from `INTEROP_CLASSPATH`. A test whose program is missing fails.
 
 #[path = "../support/mod.rs"]
 mod support;
@@ -17,4 +17,5 @@ mod mock_primary;
 mod program;
 mod redis_server;
 mod redis_tools;
+mod redisson;
 mod sentinel;
