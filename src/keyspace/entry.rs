@@ -7,7 +7,8 @@ use super::stamp::Stamp;
 use super::stored_filter::StoredFilter;
 use super::usage::{Counter, Usage};
 use super::value::{
-    Bitmap, OwnedValue, Retention, Text, TextImage, Value, ValueImage, Variant, allocated,
+    Bitmap, OwnedValue, Retention, Text, TextImage, Value, ValueImage, ValueType, Variant,
+    allocated,
 };
 use super::{Generation, WriteError};
 use crate::filter::{Filter, prefetch};
@@ -86,6 +87,12 @@ impl Body {
             value => Self::Boxed(Box::new(Boxed { name: Name::new(name), value })),
         }
     }
+}
+
+/// Redisson keeps the size of its filter `name` in the hash `{name}:config`, and cannot read the
+/// bitmap without it.
+fn names_redisson_settings(name: &[u8]) -> bool {
+    name.ends_with(b":config") && name.contains(&b'{')
 }
 
 impl Entry {
@@ -174,9 +181,9 @@ impl Entry {
 
     #[inline]
     pub fn retention(&self) -> Retention {
-        match &self.body {
-            Body::Short(_) => Retention::Cache,
-            Body::Boxed(boxed) => boxed.value.view().value_type().retention(),
+        match self.value().value_type() {
+            ValueType::Hash if names_redisson_settings(self.name()) => Retention::Protected,
+            value_type => value_type.retention(),
         }
     }
 

@@ -19,7 +19,9 @@ pub fn assert_passes(command: &mut Command) {
 fn run_program(program: impl Fn() -> Command, args: &[&str]) {
     for (settings, login) in [(&[][..], ""), (&["--requirepass", "secret"][..], ":secret@")] {
         let server = Server::start(settings);
-        assert_passes(program().arg(format!("redis://{login}127.0.0.1:{}", server.port)).args(args));
+        assert_passes(
+            program().arg(format!("redis://{login}127.0.0.1:{}", server.port)).args(args),
+        );
     }
 }
 
