@@ -145,6 +145,25 @@ fn bitmaps() -> Vec<Workload> {
     ]
 }
 
+/// As Redisson's `RBloomFilter` adds or checks 100 items: a script reads its settings, and then 7
+/// bits for each item.
+fn redisson() -> Vec<Workload> {
+    let row = |name: &str, call: &str| {
+        let script = format!(
+            "assert(redis.call('hget',KEYS[1],'size')=='1')~assert(redis.call('hget',KEYS[1],'k')=='7')~\
+             local~n=0~for~i=1,#ARGV~do~if~redis.call({call})==0~then~n=n+1~end~end~return~n"
+        );
+        let setup = "SETBIT f 999999999 0; HSET {f}:config size 1 k 7";
+        workload(name, 2.0, setup, format!("EVAL {script} 2 {{f}}:config f @bit*700"))
+            .filled("SETBIT f @bit 1", M)
+            .expecting(0.0..=1.0)
+    };
+    vec![
+        row("A script like Redisson's add of 100", "'setbit',KEYS[2],ARGV[i],1"),
+        row("A script like Redisson's contains of 100", "'getbit',KEYS[2],ARGV[i]"),
+    ]
+}
+
 fn sketches() -> Vec<Workload> {
     let counts = "CMS.INITBYPROB c 0.001 0.01";
     let increments = format!("CMS.INCRBY c{}", " @new 1".repeat(100));
@@ -168,8 +187,8 @@ pub fn targets() -> Vec<Workload> {
     let absent = |name: &str, target, requests| {
         workload(name, target, SMALL, requests).filled(MADD, 6 * M).expecting(FEW)
     };
-    let many = |name: &str, requests| {
-        workload(name, 2.0, "", requests)
+    let many = |name: &str, target, requests| {
+        workload(name, target, "", requests)
             .pipelined()
             .over_keys(100_000)
             .filled("BF.MADD @next @new*20", 2 * M)
@@ -183,44 +202,45 @@ pub fn targets() -> Vec<Workload> {
         workload(name, 2.0, format!("{setup} LAYOUT redis"), requests).peer_sets_up(setup)
     };
     vec![
-        workload("BF.MADD x100, capacity 6M", 4.0, SMALL, MADD).fresh(6 * M),
-        absent("BF.MEXISTS x100, absent", 3.5, ABSENT),
-        absent("BF.MEXISTS x1000, absent", 8.0, "BF.MEXISTS f @new*1000"),
-        absent("BF.EXISTS, pipeline 64", 5.0, "BF.EXISTS f @new").pipelined(),
-        workload("BF.MADD x100, capacity 100M", 4.0, LARGE, MADD).filled(MADD, M),
-        workload("BF.MEXISTS x100, present, capacity 100M", 4.0, LARGE, PRESENT)
+        workload("BF.MADD x100, capacity 6M", 5.0, SMALL, MADD).fresh(6 * M),
+        absent("BF.MEXISTS x100, absent", 4.5, ABSENT),
+        absent("BF.MEXISTS x1000, absent", 15.0, "BF.MEXISTS f @new*1000"),
+        absent("BF.EXISTS, pipeline 64", 7.0, "BF.EXISTS f @new").pipelined(),
+        workload("BF.MADD x100, capacity 100M", 5.5, LARGE, MADD).filled(MADD, M),
+        workload("BF.MEXISTS x100, present, capacity 100M", 6.0, LARGE, PRESENT)
             .filled(MADD, 5 * M)
             .expecting(ALL),
-        workload("BF.ADD, pipeline 64, capacity 100M", 5.0, LARGE, "BF.ADD f @new")
+        workload("BF.ADD, pipeline 64, capacity 100M", 9.0, LARGE, "BF.ADD f @new")
             .pipelined()
             .filled(MADD, M),
-        workload("BF.ADD, unpipelined, 50 connections", 1.0, SMALL, "BF.ADD f @new")
+        workload("BF.ADD, unpipelined, 50 connections", 1.3, SMALL, "BF.ADD f @new")
             .with(|load| load.connections = 50),
-        absent("BF.EXISTS, unpipelined, 50 connections", 1.0, "BF.EXISTS f @new")
+        absent("BF.EXISTS, unpipelined, 50 connections", 1.25, "BF.EXISTS f @new")
             .with(|load| load.connections = 50),
-        many("BF.ADD, pipeline 64, over 100,000 small filters", "BF.ADD @key @new").fresh(2 * M),
-        many("BF.EXISTS, pipeline 64, over 100,000 small filters", "BF.EXISTS @key @new")
+        many("BF.ADD, pipeline 64, over 100,000 small filters", 3.5, "BF.ADD @key @new")
+            .fresh(2 * M),
+        many("BF.EXISTS, pipeline 64, over 100,000 small filters", 3.0, "BF.EXISTS @key @new")
             .expecting(FEW),
-        workload("BF.MADD x100, never reserved, 2M items", 4.0, "", MADD).fresh(2 * M),
-        workload("BF.MEXISTS x100, never reserved, 2M items", 4.0, "", ABSENT)
+        workload("BF.MADD x100, never reserved, 2M items", 5.5, "", MADD).fresh(2 * M),
+        workload("BF.MEXISTS x100, never reserved, 2M items", 5.5, "", ABSENT)
             .filled(MADD, 2 * M)
             .expecting(FEW),
-        workload("CF.ADD, pipeline 64", 4.0, CUCKOO, "CF.ADD f @new")
+        workload("CF.ADD, pipeline 64", 7.0, CUCKOO, "CF.ADD f @new")
             .pipelined()
             .fresh(3 * M)
             .expecting(ALL),
-        workload("CF.DEL, pipeline 64", 4.0, CUCKOO, "CF.DEL f @new")
+        workload("CF.DEL, pipeline 64", 7.0, CUCKOO, "CF.DEL f @new")
             .pipelined()
             .filled(CF_FILL, 3 * M)
             .fresh(2 * M)
             .expecting(ALL)
             .again(),
-        workload("CF.MEXISTS x100", 2.5, CUCKOO, "CF.MEXISTS f @new*100")
+        workload("CF.MEXISTS x100", 4.0, CUCKOO, "CF.MEXISTS f @new*100")
             .filled(CF_FILL, 5 * M)
             .expecting(FEW),
         strings("GET, pipeline 64", "GET @key"),
         strings("GET, pipeline 64, under an ACL user", "GET @key").under(RESTRICTED),
-        absent("BF.EXISTS, pipeline 64, under an ACL user", 5.0, "BF.EXISTS f @new")
+        absent("BF.EXISTS, pipeline 64, under an ACL user", 7.0, "BF.EXISTS f @new")
             .pipelined()
             .under(RESTRICTED),
         strings("SET, pipeline 64", "SET @key 0123456789abcdef"),
@@ -252,6 +272,7 @@ pub fn targets() -> Vec<Workload> {
     ]
     .into_iter()
     .chain(bitmaps())
+    .chain(redisson())
     .chain(sketches())
     .collect()
 }
