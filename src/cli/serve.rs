@@ -66,6 +66,7 @@ pub fn run(arguments: Arguments, flags: Vec<Flag>) -> Result<()> {
          (see examples/bloomgate.service) or as `nohup bloomgate ... &`"
     );
     let ConfigFile { settings, ignored, renames, .. } = config;
+    crate::server::survive_file_size_limit()?;
     start_logging(&settings)?;
     if !ignored.is_empty() {
         log::warn!(

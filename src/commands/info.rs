@@ -242,7 +242,7 @@ fn upstream(node: &Node, primary: &Address, position: u64, report: &mut Report) 
     report.field("slave_read_only", 1);
     report.field("replica_announced", 1);
     let has_lease = node.group.look(|machine| machine.holds_replica_lease(node::now()));
-    report.flag("replica_in_sync", has_lease == Some(true));
+    report.flag("replica_in_sync", is_up && has_lease == Some(true));
     report.field("replica_skipped_commands", link.skipped_commands);
     link.last_error.into_iter().for_each(|error| report.field("master_link_error", error));
 }

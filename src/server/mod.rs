@@ -27,6 +27,14 @@ const RESERVED_DESCRIPTORS: u64 = 128;
 /// A few of the tries that a replica makes to reach a primary that has gone.
 const FOUNDERS_PAUSE: Duration = Duration::from_millis(150);
 
+/// A file that reaches its size limit must fail a write, not end the process. Call it before
+/// anything is logged. The handler outlives the runtime that installs it.
+pub fn survive_file_size_limit() -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    let _within = runtime.enter();
+    Ok(signal(SignalKind::from_raw(Signal::XFSZ.as_raw())).map(drop)?)
+}
+
 /// Serves until a signal or `SHUTDOWN`.
 pub fn run(mut settings: Settings, config_file: Option<PathBuf>) -> Result<()> {
     end_process_on_panic();
@@ -70,8 +78,6 @@ fn fit_clients_to_descriptors(settings: &mut Settings) {
 async fn serve(settings: Settings, config_file: Option<PathBuf>) -> Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
-    // A file that reaches its size limit must fail a write, not end the process.
-    let _file_too_large = signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?;
     let link_tls = settings.tls_replication.then(|| tls::replica_config(&settings)).transpose()?;
     let (listeners, _socket_file) = listen::Listeners::bind(&settings)?;
     let node = Arc::new(Node::open(settings, config_file, Machine::default())?);

@@ -136,7 +136,9 @@ fn the_way_out_of_damage_works_and_ends_readiness() {
     fs::write(&second, &log).unwrap();
 
     let before = files(&server.dir());
-    let refusal = server.try_run().unwrap_err();
+    // The log begins with a warning about these tests' settings.
+    let refusal =
+        server.try_run().unwrap_err().split_inclusive('\n').next_back().unwrap().to_owned();
     assert_eq!((files(&server.dir()), check(&server)), (before, (false, refusal.clone())));
     let offset = refusal
         .split("truncate the file to ")

@@ -104,7 +104,7 @@ fn command_describes_what_the_table_has() {
     assert_eq!(client.run("COMMAND").items().len() as i64, client.run("COMMAND COUNT").int());
     assert_eq!(
         client.run("COMMAND INFO mset nonsense"),
-        r#"[["mset", -3, [+write], 1, -1, 2, [], [], [], []], nil]"#
+        r#"[["mset", -3, [+write], 1, -1, 2, [+@write, +@string, +@slow], [], [], []], nil]"#
     );
     assert_eq!(client.run("COMMAND GETKEYS BF.GUARD f item GET k"), r#"["f", "k"]"#);
     let docs = client.run("COMMAND DOCS bf.guard");
