@@ -27,6 +27,9 @@ const RESERVED_DESCRIPTORS: u64 = 128;
 /// A few of the tries that a replica makes to reach a primary that has gone.
 const FOUNDERS_PAUSE: Duration = Duration::from_millis(150);
 
+/// A script can nest 200 library calls of about 9 KB each, and a codec 1,000 deep under those.
+const STACK_BYTES: usize = 6 << 20;
+
 /// A file that reaches its size limit must fail a write, not end the process. Call it before
 /// anything is logged. The handler outlives the runtime that installs it.
 pub fn survive_file_size_limit() -> Result<()> {
@@ -44,6 +47,7 @@ pub fn run(mut settings: Settings, config_file: Option<PathBuf>) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .enable_all()
         .max_blocking_threads(settings.max_clients as usize + 512)
+        .thread_stack_size(STACK_BYTES)
         .build()?;
     let outcome = runtime.block_on(serve(settings, config_file));
     runtime.shutdown_background();

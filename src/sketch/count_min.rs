@@ -1,8 +1,6 @@
 //! A Count-Min sketch. An item has a counter in each row, which other items share. The least of
 //! them is its estimate, which is never too low.
 
-use smallvec::SmallVec;
-
 use super::{Grid, SketchImage, reserved};
 use crate::filter::{Array, FilterError, Words, with_best_instructions};
 
@@ -80,10 +78,17 @@ impl CountMin {
     ) {
         let words = self.counters.words();
         let depth = self.grid.depth() as usize;
-        let mut cells = SmallVec::<[u32; FETCHED_TOGETHER]>::new();
-        cells.resize((FETCHED_TOGETHER / depth).max(1) * depth, 0);
+        if depth > FETCHED_TOGETHER {
+            for item in items {
+                let mut least = SATURATED;
+                self.grid.locate(item, |cell| least = least.min(counter(words, cell as usize)));
+                visit(least);
+            }
+            return;
+        }
+        let cells = &mut [0; FETCHED_TOGETHER][..FETCHED_TOGETHER / depth * depth];
         loop {
-            let found = self.locate_all(&mut items, &mut cells);
+            let found = self.locate_all(&mut items, cells);
             for cells in cells[..found].chunks_exact(depth) {
                 let counts = cells.iter().map(|&cell| counter(words, cell as usize));
                 visit(counts.fold(SATURATED, u32::min));

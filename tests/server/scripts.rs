@@ -282,12 +282,55 @@ fn long_library_calls_leave_the_worker_and_can_be_stopped() {
         "local json = '[' .. ('1,'):rep(1e5) .. '1]' while true do cjson.decode(json) end",
         "local text = ('a'):rep(1e7) while true do text:upper() end",
         "local text, t = ('a'):rep(1e6), {} for i = 1, 1e6 do t[i] = text end table.sort(t)",
+        "local t = {} for i = 1, 40 do t['k' .. i] = 1 end for i = 29, 0, -1 do t[2 ^ i] = 1 end \
+         table.foreachi(t, math.randomseed)",
         "local a = ('a'):rep(1e7) local b = a .. 'b' while a < b do end",
     ] {
         kill(&server, spin(&server, "EVAL", work));
     }
     let _spinning = spin(&server, "EVAL", "while true do end");
     server.stop();
+}
+
+#[test]
+fn the_deepest_nesting_is_an_error_for_the_script_alone() {
+    let server = Server::start(&["--script-memory-limit", "16mb", PATIENT[0], PATIENT[1]]);
+    let mut client = server.connect();
+    let under_library_calls = |work: &str| {
+        format!(
+            "local function f(n) if n == 0 then {work} end \
+             return (string.gsub('a', 'a', function() return f(n - 1) end)) end return f(196)"
+        )
+    };
+    let with_no_memory_left_for_the_error = "local h local function noop() end \
+        local function fill() while true do h = {h} end end \
+        local function top_up() while true do local x = function() end end end \
+        local function f(n) \
+          if n < 21000 then pcall(noop) elseif n == 39900 then pcall(fill) pcall(top_up) end \
+          return 1 + f(n + 1) \
+        end \
+        return f(1)";
+    for script in [
+        &under_library_calls("local t = {} t.a = t return cjson.encode(t)"),
+        &under_library_calls(r#"return cjson.decode(('{"a":'):rep(1000))"#),
+        &under_library_calls(r"return cmsgpack.unpack(('\145'):rep(1000))"),
+        with_no_memory_left_for_the_error,
+    ] {
+        assert!(eval(&mut client, script).is_error(), "{script}");
+        assert_eq!(eval(&mut client, "return 1"), "1");
+    }
+}
+
+#[test]
+fn a_script_does_not_hide_that_its_transactions_reply_overflowed() {
+    let server = Server::start(&["--client-output-buffer-limit", "normal 1mb 0 0"]);
+    let mut client = server.connect();
+    client.run("SETBIT big 16000000 1");
+    let commands =
+        "MULTI\r\nGET big\r\nEVAL \"return redis.call('incr','n')\" 0\r\nEXEC\r\nPING\r\n";
+    client.write(commands.as_bytes()).unwrap();
+    let output = client.read_until_closed();
+    assert!(output.contains("client-output-buffer-limit") && !output.contains("PONG"), "{output}");
 }
 
 #[test]

@@ -177,6 +177,17 @@ fn a_write_to_a_sketch_spoils_a_watch_and_a_read_does_not() {
 }
 
 #[test]
+fn a_count_min_sketch_of_any_depth_gives_its_counts() {
+    let server = Server::start(&[]);
+    let mut client = server.connect();
+    for depth in [1, 255, 256, 257, 5000] {
+        client.run(&format!("CMS.INITBYDIM c{depth} 1000 {depth}")).assert_ok();
+        client.run(&format!("CMS.INCRBY c{depth} a 3 b 5"));
+        assert_eq!(client.run(&format!("CMS.QUERY c{depth} a b c")), "[3, 5, 0]");
+    }
+}
+
+#[test]
 fn a_lone_value_and_a_bad_increment_get_whole_answers() {
     let server = Server::start(&[]);
     let mut client = server.connect();

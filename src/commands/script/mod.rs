@@ -27,7 +27,7 @@ const RUNS_READ_ONLY: Flags = flags!(READ | NO_SCRIPT | ITEMS);
 const MANAGES: Flags = flags!(NO_SCRIPT | WHILE_LOADING);
 /// Compiling more than this takes long enough to leave the worker.
 const LONG_SOURCE: usize = 128 << 10;
-const PREFETCHED_BITS: usize = 32;
+const PREFETCHED_BITS: usize = 1024;
 const NO_SCRIPT: Error = error("NOSCRIPT No matching script. Please use EVAL.");
 
 pub const COMMANDS: &[Command] = &[
@@ -204,13 +204,13 @@ fn eval(ctx: &mut Context, args: Args, given: Given, access: Access) -> Result {
     outcome
 }
 
-/// If a script's first key is a bitmap, its arguments are most likely offsets in it. Their cache
-/// misses then overlap, where the script would meet them one by one.
+/// If one of a script's first two keys is a bitmap, its arguments are most likely offsets in it.
+/// Their cache misses then overlap, where the script would meet them one by one.
 #[inline]
 fn prefetch_bits(ctx: &Context, keys: Args, arguments: Args) {
-    let entry = keys.get(0).and_then(|name| ctx.txn.get(ctx.key(name)));
-    if let Some(Ok(bitmap @ AnyString::Bitmap(_))) = entry.map(|entry| AnyString::of(entry.value()))
-    {
+    let entries = keys.iter().take(2).filter_map(|name| ctx.txn.get(ctx.key(name)));
+    let mut strings = entries.filter_map(|entry| AnyString::of(entry.value()).ok());
+    if let Some(bitmap) = strings.find(|string| matches!(string, AnyString::Bitmap(_))) {
         let offsets = arguments.iter().take(PREFETCHED_BITS).filter_map(parse_integer);
         offsets.for_each(|offset| bitmap.prefetch(offset as usize / 8));
     }

@@ -114,8 +114,10 @@ impl<'a, 'b> Running<'a, 'b> {
         if row.flags.contains(Flags::WRITE) {
             self.prepare_write()?;
         }
+        // An earlier command of the transaction may have overflowed, which must not be forgotten.
+        let had_overflowed = std::mem::take(&mut self.ctx.reply.overflowed);
         self.ctx.call_nested(row, run, Some("lua"));
-        if std::mem::take(&mut self.ctx.reply.overflowed) {
+        if std::mem::replace(&mut self.ctx.reply.overflowed, had_overflowed) {
             return Err(error("ERR the reply is too large for a script"));
         }
         Ok(())

@@ -17,6 +17,10 @@ local protected = {}
 -- The collector runs whenever the heap has doubled, which without this is every few hundred scripts.
 rawset(_G, "ballast", string.rep(" ", 192 * 1024))
 
+-- Lua makes this text after its protection has ended, where a refused allocation would end the
+-- process. While a copy exists, it allocates nothing.
+rawset(_G, "last_error", "error in error handling")
+
 ---@param contents table
 ---@return table
 local function read_only(contents)
@@ -80,6 +84,16 @@ rawset(table, "sort", function(list, precedes)
     return precedes(left, right)
   end)
 end)
+
+-- Likewise, a walk can be stopped only while it visits in Lua.
+for _, name in ipairs({ "foreach", "foreachi" }) do
+  local walk = rawget(table, name)
+  rawset(table, name, function(list, visit)
+    return walk(list, function(key, value)
+      return visit(key, value)
+    end)
+  end)
+end
 
 -- These read each argument in C, and one long string of digits can be passed thousands of times.
 local max, min, char, format = math.max, math.min, string.char, string.format
