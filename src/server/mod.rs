@@ -50,7 +50,9 @@ pub fn run(mut settings: Settings, config_file: Option<PathBuf>) -> Result<()> {
         .thread_stack_size(STACK_BYTES)
         .build()?;
     let outcome = runtime.block_on(serve(settings, config_file));
-    runtime.shutdown_background();
+    // The process ends next. Were the runtime stopped first, a task that is back from blocking work
+    // would find its timers gone, and panic.
+    std::mem::forget(runtime);
     outcome
 }
 
