@@ -179,13 +179,16 @@ fn full_sync(options: &Options, primary: &Contender) -> f64 {
     if primary.is_peer {
         primary.run("CONFIG SET repl-diskless-sync-delay 0");
     }
-    seconds(|| {
+    let took = seconds(|| {
         replica.run(&format!("REPLICAOF 127.0.0.1 {}", primary.port));
         let mut client = replica.connect();
         wait_until("the link is up", || {
             client.run("INFO replication").text().contains("master_link_status:up")
         });
-    })
+    });
+    // Were it killed, the primary would wait for it after its next restart.
+    replica.connect().try_call(&["SHUTDOWN", "NOSAVE"]).unwrap_err();
+    took
 }
 
 fn restart_from_log(server: &mut Contender) -> [f64; 1] {
